@@ -1,0 +1,172 @@
+//! Who is calling: the client's address behind trusted proxies, and its session.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+use http::header::{FORWARDED, HeaderMap, HeaderName};
+
+use crate::PlanError;
+use crate::networks::Networks;
+use crate::plan::{Client, Session};
+use crate::request::Request;
+
+/// No real chain of proxies is longer.
+const MAX_HOPS: usize = 32;
+
+#[derive(Debug)]
+pub(crate) struct Identifier {
+    trusted: Networks<()>,
+    hops: u8,
+    header: HeaderName,
+    ipv6_mask: u128,
+    session: Option<SessionSource>,
+}
+
+#[derive(Debug)]
+enum SessionSource {
+    Cookie(String),
+    Header(HeaderName),
+}
+
+pub(crate) fn header_name(name: &str) -> Result<HeaderName, PlanError> {
+    name.parse().map_err(|_| PlanError(format!("{name:?} is not a header name")))
+}
+
+impl Identifier {
+    pub(crate) fn new(client: &Client) -> Result<Self, PlanError> {
+        let session = match &client.session {
+            Some(Session::Cookie(name)) => Some(SessionSource::Cookie(name.clone())),
+            Some(Session::Header(name)) => Some(SessionSource::Header(header_name(name)?)),
+            None => None,
+        };
+        Ok(Self {
+            trusted: Networks::new(client.trusted_proxies.iter().map(|network| (*network, ()))),
+            hops: client.trusted_hops,
+            header: header_name(&client.address_header)?,
+            ipv6_mask: !u128::MAX.checked_shr(client.ipv6_prefix.into()).unwrap_or(0),
+            session,
+        })
+    }
+
+    /// Walks the address header from the right, for as long as the writer of the next entry is
+    /// trusted. An entry that is no address ends the walk at the proxy that wrote it.
+    pub(crate) fn address(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+        let mut address = peer.to_canonical();
+        if self.trusted.get(address).is_none() {
+            return address;
+        }
+        let lines = headers.get_all(&self.header).into_iter().rev();
+        let entries = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
+        let mut hops_left = self.hops;
+        for entry in entries.map(<[u8]>::trim_ascii).filter(|e| !e.is_empty()).take(MAX_HOPS) {
+            let node = if self.header == FORWARDED { forwarded_for(entry) } else { Some(entry) };
+            let Some(next) = node.and_then(parse_node) else { break };
+            address = next;
+            if self.trusted.get(address).is_none() {
+                let Some(fewer) = hops_left.checked_sub(1) else { break };
+                hops_left = fewer;
+            }
+        }
+        address
+    }
+
+    /// The part of an address that names one client: an IPv6 client owns a whole prefix.
+    pub(crate) fn subscriber(&self, address: IpAddr) -> IpAddr {
+        match address {
+            IpAddr::V4(_) => address,
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() & self.ipv6_mask).into(),
+        }
+    }
+
+    pub(crate) fn session<'a>(&self, request: &Request<'a>) -> Option<&'a [u8]> {
+        match self.session.as_ref()? {
+            SessionSource::Cookie(name) => request.cookie(name),
+            SessionSource::Header(name) => request.header(name),
+        }
+    }
+}
+
+/// The `for` parameter of one RFC 7239 element.
+fn forwarded_for(element: &[u8]) -> Option<&[u8]> {
+    element.split(|byte| *byte == b';').find_map(|pair| {
+        let (name, value) = pair.trim_ascii().split_at_checked(4)?;
+        name.eq_ignore_ascii_case(b"for=").then_some(value)
+    })
+}
+
+/// An address as balancers write it: perhaps quoted, bracketed, or with a port or a zone.
+fn parse_node(node: &[u8]) -> Option<IpAddr> {
+    let node = std::str::from_utf8(node).ok()?.trim_matches('"');
+    let address = node.parse().or_else(|_| node.parse::<SocketAddr>().map(|socket| socket.ip()));
+    let address = address.ok().or_else(|| {
+        let host = match node.strip_prefix('[') {
+            Some(bracketed) => bracketed.split_once(']')?.0,
+            None if node.contains('%') => node,
+            // An obfuscated port, or a port after an IPv6 address with no brackets.
+            None => node.rsplit_once(':')?.0,
+        };
+        host.split('%').next()?.parse().ok()
+    })?;
+    Some(address.to_canonical())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PROXY: &str = "10.0.0.1";
+
+    fn client_of(peer: &str, hops: u8, header: &str, lines: &[&str]) -> String {
+        let client = Client {
+            trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()],
+            trusted_hops: hops,
+            address_header: header.into(),
+            ..Client::default()
+        };
+        let name = header_name(header).unwrap();
+        let headers = lines.iter().map(|line| (name.clone(), line.parse().unwrap())).collect();
+        Identifier::new(&client).unwrap().address(peer.parse().unwrap(), &headers).to_string()
+    }
+
+    #[test]
+    fn x_forwarded_for_is_read_in_every_form_that_balancers_write() {
+        for (lines, expected) in [
+            (&["203.0.113.7:50001"][..], "203.0.113.7"),
+            (&["198.51.100.9", "203.0.113.7"], "203.0.113.7"),
+            (&["198.51.100.9,203.0.113.7, 10.1.1.1"], "203.0.113.7"),
+            (&["::ffff:c000:201"], "192.0.2.1"),
+            (&["192.168.1.20"], "192.168.1.20"),
+            (&["[2001:db8::1]:443"], "2001:db8::1"),
+            (&["[2001:db8::1]"], "2001:db8::1"),
+            (&["2001:db8::1:50001"], "2001:db8::1"),
+            (&["fe80::1%eth0"], "fe80::1"),
+            (&["203.0.113.7, "], "203.0.113.7"),
+            (&["10.2.2.2, 10.1.1.1"], "10.2.2.2"),
+            (&["203.0.113.7, unknown"], PROXY),
+            (&[], PROXY),
+        ] {
+            assert_eq!(client_of(PROXY, 0, "X-Forwarded-For", lines), expected, "{lines:?}");
+        }
+    }
+
+    #[test]
+    fn an_untrusted_peer_cannot_choose_its_address() {
+        assert_eq!(client_of("192.0.2.1", 3, "X-Forwarded-For", &["203.0.113.7"]), "192.0.2.1");
+    }
+
+    #[test]
+    fn a_mapped_peer_is_trusted_as_its_ipv4_address() {
+        assert_eq!(client_of("::ffff:10.0.0.1", 0, "X-Real-IP", &["203.0.113.7"]), "203.0.113.7");
+    }
+
+    #[test]
+    fn a_trusted_hop_skips_the_cdn_but_not_a_forged_entry() {
+        let chain = ["192.0.2.66, 203.0.113.7, 198.51.100.5"];
+        assert_eq!(client_of(PROXY, 1, "X-Forwarded-For", &chain), "203.0.113.7");
+    }
+
+    #[test]
+    fn forwarded_is_read_by_its_for_parameter() {
+        let line = [r#"for=192.0.2.66, proto=https;For="[2001:db8::7]:_hidden";by=10.0.0.1"#];
+        assert_eq!(client_of(PROXY, 0, "Forwarded", &line), "2001:db8::7");
+    }
+}

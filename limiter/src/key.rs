@@ -1,0 +1,124 @@
+//! Which bucket of a limit a request spends from.
+
+use std::hash::Hasher;
+use std::net::IpAddr;
+
+use http::HeaderName;
+use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, COOKIE, REFERER, USER_AGENT};
+use siphasher::sip::SipHasher13;
+
+use crate::PlanError;
+use crate::client::{Identifier, header_name};
+use crate::plan::{Dimension, Key};
+use crate::request::Request;
+
+/// How many buckets the keys that overflow a table share.
+pub(crate) const SHARED_CELLS: usize = 1024;
+
+/// The secret that keys every hash. Draw it at random, or callers can aim at each other's buckets.
+#[derive(Clone, Copy)]
+pub struct Seed(pub [u8; 16]);
+
+impl Seed {
+    pub(crate) fn hasher(&self) -> SipHasher13 {
+        SipHasher13::new_with_key(&self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct HashedKey {
+    /// Never zero, which marks an empty slot.
+    pub(crate) exact: u64,
+    /// The client's /24 or /48.
+    network: u64,
+}
+
+impl HashedKey {
+    pub(crate) fn shared_cell(self) -> usize {
+        (self.network >> 32) as usize % SHARED_CELLS
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Keyer(Vec<Part>);
+
+#[derive(Debug)]
+enum Part {
+    Dimension(Dimension),
+    Header(HeaderName),
+    Query(String),
+    Cookie(String),
+}
+
+impl Keyer {
+    pub(crate) fn new(key: &Key) -> Result<Self, PlanError> {
+        let mut parts: Vec<_> = key.per.iter().copied().map(Part::Dimension).collect();
+        for name in &key.headers {
+            parts.push(Part::Header(header_name(name)?));
+        }
+        parts.extend(key.query.iter().cloned().map(Part::Query));
+        parts.extend(key.cookies.iter().cloned().map(Part::Cookie));
+        Ok(Self(parts))
+    }
+
+    pub(crate) fn key(&self, request: &Request, identifier: &Identifier, seed: &Seed) -> HashedKey {
+        let mut hasher = seed.hasher();
+        let subscriber = identifier.subscriber(request.address);
+        for part in &self.0 {
+            let parameter;
+            let value = match part {
+                Part::Dimension(Dimension::Ip) => None,
+                Part::Dimension(Dimension::Session) => identifier.session(request),
+                Part::Dimension(Dimension::Path) => Some(request.path()),
+                Part::Dimension(Dimension::Fingerprint) => {
+                    write_fingerprint(request, &mut hasher);
+                    continue;
+                }
+                Part::Header(name) => request.header(name),
+                Part::Cookie(name) => request.cookie(name),
+                Part::Query(name) => {
+                    parameter = request.query(name).find(|value| !value.is_empty());
+                    parameter.as_deref().map(str::as_bytes)
+                }
+            };
+            // Callers who send no value are neither pooled nor let off: the address stands in.
+            match value {
+                Some(value) => write_text(value, &mut hasher),
+                None => write_address(subscriber, &mut hasher),
+            }
+        }
+        let network = match request.address {
+            IpAddr::V4(address) => u64::from(address.to_bits() >> 8),
+            IpAddr::V6(address) => (address.to_bits() >> 80) as u64,
+        };
+        // Multiply-shift with a secret odd factor is a universal hash, and nearly free.
+        let factor = u128::from_le_bytes(seed.0) as u64 | 1;
+        HashedKey { exact: hasher.finish().max(1), network: network.wrapping_mul(factor) }
+    }
+}
+
+fn write_text(text: &[u8], hasher: &mut impl Hasher) {
+    hasher.write_u8(0);
+    hasher.write_usize(text.len());
+    hasher.write(text);
+}
+
+fn write_address(address: IpAddr, hasher: &mut impl Hasher) {
+    match address {
+        IpAddr::V4(address) => hasher.write_u64(u64::from(address.to_bits()) << 8 | 4),
+        IpAddr::V6(address) => {
+            hasher.write_u8(6);
+            hasher.write_u128(address.to_bits());
+        }
+    }
+}
+
+/// What a client's software sends alike on every request: its header order and identifying values.
+fn write_fingerprint(request: &Request, hasher: &mut impl Hasher) {
+    for name in request.head.headers.keys().filter(|name| ![COOKIE, REFERER].contains(name)) {
+        write_text(name.as_str().as_bytes(), hasher);
+    }
+    for name in [USER_AGENT, ACCEPT_LANGUAGE, ACCEPT_ENCODING] {
+        write_text(request.header(&name).unwrap_or_default(), hasher);
+    }
+}

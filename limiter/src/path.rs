@@ -1,0 +1,76 @@
+//! The one spelling of a path that limits match and count by. The app still gets the original.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode;
+
+/// Folds together the spellings that some server routes alike: percent-encoding, letter case,
+/// repeated and trailing slashes, backslashes, dot segments and `;parameters`.
+pub(crate) fn normalize(path: &str) -> Cow<'_, [u8]> {
+    let raw = path.as_bytes();
+    if is_normal(raw) {
+        return Cow::Borrowed(raw);
+    }
+    let decoded: Cow<[u8]> = percent_decode(raw).into();
+    let mut normal = Vec::with_capacity(decoded.len() + 1);
+    for segment in decoded.split(|byte| matches!(byte, b'/' | b'\\')) {
+        match segment.split(|byte| *byte == b';').next().unwrap_or_default() {
+            b"" | b"." => {}
+            b".." => normal.truncate(normal.iter().rposition(|byte| *byte == b'/').unwrap_or(0)),
+            name => {
+                normal.push(b'/');
+                normal.extend(name.iter().map(u8::to_ascii_lowercase));
+            }
+        }
+    }
+    if normal.is_empty() {
+        normal.push(b'/');
+    }
+    Cow::Owned(normal)
+}
+
+fn is_normal(path: &[u8]) -> bool {
+    path == b"/"
+        || path.starts_with(b"/")
+            && !path.ends_with(b"/")
+            && !path.iter().any(|byte| matches!(byte, b'%' | b';' | b'\\' | b'A'..=b'Z'))
+            && !path.windows(2).any(|pair| matches!(pair, b"//" | b"/."))
+}
+
+/// By whole segments, as in an Ingress: `/search` covers `/search/books` but not `/searchable`.
+pub(crate) fn has_prefix(path: &[u8], prefix: &[u8]) -> bool {
+    prefix == b"/"
+        || path.strip_prefix(prefix).is_some_and(|rest| rest.first().is_none_or(|b| *b == b'/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_path_has_one_normal_form() {
+        for spelling in [
+            "/a/login",
+            "/a/login/",
+            "//a///login",
+            "/A/LOGIN",
+            "/a/%6cogin",
+            "/a%2Flogin",
+            "/a\\login",
+            "/a/./login",
+            "/a/b/../login",
+            "/../a/b/%2e%2e/login",
+            "/a/b/..;/login;jsessionid=1",
+        ] {
+            assert_eq!(&*normalize(spelling), b"/a/login", "{spelling}");
+        }
+    }
+
+    #[test]
+    fn a_prefix_covers_whole_segments() {
+        assert!(has_prefix(b"/search", b"/search"));
+        assert!(has_prefix(b"/search/books", b"/search"));
+        assert!(has_prefix(b"/search", b"/"));
+        assert!(!has_prefix(b"/searchable", b"/search"));
+    }
+}

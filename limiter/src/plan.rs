@@ -1,0 +1,250 @@
+//! The compiled form of a policy: parameters only, never state.
+//!
+//! A plan is stored as JSON in pod specs and caches, and is read by older sidecars. A new field
+//! therefore needs a default, and is left out of the JSON while it has that value.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The default plan lets everything through.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Plan {
+    /// The name of the policy that this came from, for logs and metrics.
+    pub policy: String,
+    pub mode: Mode,
+    pub client: Client,
+    pub exempt: Vec<IpNet>,
+    pub deny: Vec<IpNet>,
+    pub limits: Vec<Limit>,
+    pub token_bucket: Option<TokenBucket>,
+    pub leaky_bucket: Option<LeakyBucket>,
+    pub concurrency: Option<u32>,
+    pub feedback: Feedback,
+}
+
+impl Plan {
+    /// The steady rate that both stages together let through, per second.
+    pub fn pod_rate(&self) -> Option<f64> {
+        let tokens = self.token_bucket.map(|bucket| bucket.rate);
+        tokens.into_iter().chain(self.leaky_bucket.map(|queue| queue.rate)).reduce(f64::min)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Shadow,
+    Bypass,
+}
+
+/// How to tell who is calling.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Client {
+    pub trusted_proxies: Vec<IpNet>,
+    pub trusted_hops: u8,
+    pub address_header: String,
+    pub ipv6_prefix: u8,
+    pub session: Option<Session>,
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self {
+            trusted_proxies: Vec::new(),
+            trusted_hops: 0,
+            address_header: "x-forwarded-for".into(),
+            ipv6_prefix: 64,
+            session: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Session {
+    Cookie(String),
+    Header(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Limit {
+    pub name: String,
+    pub r#match: Match,
+    pub key: Key,
+    pub algorithm: Algorithm,
+    /// Requests in each `period`.
+    pub count: f64,
+    pub period: Duration,
+    pub burst: f64,
+    pub mode: Mode,
+}
+
+/// Every condition that is set must hold. Within `methods` and `hosts`, any entry will do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Match {
+    pub path: Option<String>,
+    pub path_prefix: Option<String>,
+    pub path_regex: Option<String>,
+    pub methods: Vec<String>,
+    pub hosts: Vec<String>,
+    pub headers: BTreeMap<String, String>,
+    pub query: BTreeMap<String, String>,
+    pub grpc: Option<Grpc>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Grpc {
+    pub service: Option<String>,
+    pub method: Option<String>,
+}
+
+/// What gives a caller a bucket of its own. When empty, all callers share one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Key {
+    pub per: Vec<Dimension>,
+    pub headers: Vec<String>,
+    pub query: Vec<String>,
+    pub cookies: Vec<String>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub enum Dimension {
+    #[serde(rename = "IP")]
+    Ip,
+    Session,
+    Path,
+    Fingerprint,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Algorithm {
+    #[default]
+    TokenBucket,
+    SlidingWindow,
+    FixedWindow,
+}
+
+/// Stage 1, for the whole pod.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TokenBucket {
+    /// Per second.
+    pub rate: f64,
+    pub burst: f64,
+}
+
+/// Stage 2.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct LeakyBucket {
+    /// Per second.
+    pub rate: f64,
+    pub max_wait: Duration,
+    pub pacing: Pacing,
+}
+
+impl LeakyBucket {
+    /// How many typical requests can wait.
+    pub fn capacity(&self) -> f64 {
+        self.rate * self.max_wait.as_secs_f64()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pacing {
+    /// An idle queue banks up to one queue's worth of releases.
+    Elastic,
+    Strict,
+}
+
+/// When to retune. Fractions run from 0 to 1.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Feedback {
+    pub cpu_above: Cpu,
+    pub latency_above: Option<Duration>,
+    pub reduce_rate: f64,
+    pub min_rate: f64,
+    pub connections_above: Option<u32>,
+    pub reduce_burst: f64,
+}
+
+impl Default for Feedback {
+    fn default() -> Self {
+        Self {
+            cpu_above: Cpu::Share(0.7),
+            latency_above: None,
+            reduce_rate: 0.2,
+            min_rate: 0.1,
+            connections_above: None,
+            reduce_burst: 0.5,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Cpu {
+    /// Of the app's CPU limit, or else of the node's cores.
+    Share(f64),
+    Cores(f64),
+}
+
+/// What feedback has done to a plan: the fractions of its pod rate and burst that are in force.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tuning {
+    pub rate: f64,
+    pub burst: f64,
+}
+
+impl Tuning {
+    pub const NONE: Self = Self { rate: 1.0, burst: 1.0 };
+
+    /// `None` unless both fractions are in (0, 1].
+    pub fn new(rate: f64, burst: f64) -> Option<Self> {
+        [rate, burst].iter().all(|part| *part > 0.0 && *part <= 1.0).then_some(Self { rate, burst })
+    }
+
+    pub fn token_bucket(self, bucket: TokenBucket) -> TokenBucket {
+        TokenBucket { rate: bucket.rate * self.rate, burst: (bucket.burst * self.burst).max(1.0) }
+    }
+
+    /// The longest wait stays, so the queue's capacity shrinks with its rate.
+    pub fn leaky_bucket(self, queue: LeakyBucket) -> LeakyBucket {
+        LeakyBucket { rate: queue.rate * self.rate, ..queue }
+    }
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
+/// Why a plan cannot be enforced. Compiled policies never cause this; a damaged cache can.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("the plan cannot be enforced: {0}")]
+pub struct PlanError(pub(crate) String);
+
+impl PlanError {
+    pub(crate) fn unless_positive(what: &str, value: f64) -> Result<f64, Self> {
+        if value.is_finite() && value > 0.0 {
+            Ok(value)
+        } else {
+            Err(Self(format!("{what} is {value}, and must be above zero")))
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! A request's head, as limits see it.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::net::IpAddr;
+
+use http::header::{CONTENT_TYPE, COOKIE, HOST, HeaderName};
+use http::request::Parts;
+
+use crate::path::normalize;
+
+pub(crate) struct Request<'a> {
+    pub(crate) head: &'a Parts,
+    /// The client's address, behind any trusted proxies.
+    pub(crate) address: IpAddr,
+    path: OnceCell<Cow<'a, [u8]>>,
+}
+
+impl<'a> Request<'a> {
+    pub(crate) fn new(head: &'a Parts, address: IpAddr) -> Self {
+        Self { head, address, path: OnceCell::new() }
+    }
+
+    pub(crate) fn path(&self) -> &[u8] {
+        self.path.get_or_init(|| normalize(self.head.uri.path()))
+    }
+
+    /// With no port and no trailing dot.
+    pub(crate) fn host(&self) -> Option<&'a str> {
+        let host = match self.head.uri.host() {
+            Some(host) => host,
+            None => self.head.headers.get(HOST)?.to_str().ok()?,
+        };
+        let host = match host.rsplit_once(':') {
+            Some((name, port)) if !port.contains(']') => name,
+            _ => host,
+        };
+        Some(host.trim_end_matches('.'))
+    }
+
+    /// An empty value counts as none, here and for cookies.
+    pub(crate) fn header(&self, name: &HeaderName) -> Option<&'a [u8]> {
+        self.head.headers.get(name).map(|value| value.as_bytes()).filter(|value| !value.is_empty())
+    }
+
+    pub(crate) fn cookie(&self, name: &str) -> Option<&'a [u8]> {
+        let lines = self.head.headers.get_all(COOKIE).into_iter();
+        let mut pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+        let value = pairs.find_map(|pair| {
+            pair.trim_ascii().strip_prefix(name.as_bytes())?.trim_ascii_start().strip_prefix(b"=")
+        })?;
+        let value = value.trim_ascii_start();
+        let unquoted = value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\""));
+        Some(unquoted.unwrap_or(value)).filter(|value| !value.is_empty())
+    }
+
+    /// Every decoded value of a query parameter.
+    pub(crate) fn query(&self, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
+        form_urlencoded::parse(self.head.uri.query().unwrap_or_default().as_bytes())
+            .filter_map(move |(key, value)| (key == name).then_some(value))
+    }
+
+    pub(crate) fn is_grpc(&self) -> bool {
+        self.header(&CONTENT_TYPE).is_some_and(|kind| kind.starts_with(b"application/grpc"))
+    }
+}

@@ -1,0 +1,8 @@
+//! The gate and the tuner, in simulated time.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod feedback;
+mod limits;
+mod properties;
+mod queue;
+mod rig;

@@ -1,0 +1,10 @@
+//! Writes the CRD into `crds/` and into the chart.
+
+use std::path::Path;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    std::fs::write(root.join("crds/ratelimitpolicies.yaml"), weir_policy::crd_yaml()?)?;
+    std::fs::write(root.join("charts/weir/templates/crd.yaml"), weir_policy::chart_template()?)?;
+    Ok(())
+}

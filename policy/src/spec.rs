@@ -1,0 +1,273 @@
+//! The policy as its author writes it. Doc comments here become the CRD's descriptions.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use weir_limiter::plan::{Algorithm, Dimension, Mode};
+
+use crate::Selector;
+use crate::status::RateLimitPolicyStatus;
+pub use crate::values::CpuAmount;
+use crate::values::{Network, Percent, Rate, Span};
+
+pub(crate) const MAX_LIMITS: usize = 64;
+pub(crate) const MAX_NETWORKS: usize = 10_000;
+/// For every other list and map.
+pub(crate) const MAX_ENTRIES: usize = 64;
+pub(crate) const MAX_TEXT: usize = 1024;
+pub(crate) const NOTHING_TO_ENFORCE: &str =
+    "set at least one of capacity, tokenBucket, leakyBucket or limits";
+const HEADER_NAME: &str = r"^[-!#$%&'*+.^_`|~0-9A-Za-z]+$";
+
+/// Keeps the selected pods answering their real users during an HTTP flood.
+#[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "weir.dev", version = "v1alpha1", kind = "RateLimitPolicy", namespaced)]
+#[kube(shortname = "wrlp", status = "RateLimitPolicyStatus")]
+#[kube(doc = "Limits the HTTP traffic that reaches a set of pods.")]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.capacity) || has(self.tokenBucket) || has(self.leakyBucket) || has(self.limits) && size(self.limits) > 0",
+    "message": NOTHING_TO_ENFORCE,
+}]))]
+pub struct RateLimitPolicySpec {
+    pub selector: Selector,
+    /// `Enforce` (the default). `Shadow` counts what it would refuse, but delays and refuses
+    /// nothing. `Bypass` does nothing.
+    pub mode: Option<Mode>,
+    /// What one pod can take. Both stages are derived from this.
+    pub capacity: Option<Capacity>,
+    /// Stage 1, for the whole pod. Derived from `capacity` when absent.
+    pub token_bucket: Option<TokenBucket>,
+    /// Stage 2, a queue that releases at a steady rate. Derived from `capacity` when absent.
+    pub leaky_bucket: Option<LeakyBucket>,
+    /// How to tell who is calling.
+    pub client: Option<Client>,
+    /// Addresses and CIDR ranges that are never limited.
+    #[serde(default)]
+    #[schemars(length(max = MAX_NETWORKS))]
+    pub exempt: Vec<Network>,
+    /// Addresses and CIDR ranges that get 403. Where `exempt` matches too, the longer prefix wins,
+    /// and then `deny`.
+    #[serde(default)]
+    #[schemars(length(max = MAX_NETWORKS))]
+    pub deny: Vec<Network>,
+    /// Named limits. All that match a request apply, and it spends from all of them or from none.
+    #[serde(default)]
+    #[schemars(length(max = MAX_LIMITS))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub limits: Vec<Limit>,
+    /// When the pod's rate and burst are lowered.
+    pub feedback: Option<Feedback>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Capacity {
+    /// Q: the rate at the knee of one pod's load curve, such as `1000/s`.
+    pub per_pod: Rate,
+    /// `Balanced` (the default), `API` for a lower rate and burst, or `FlashSale` for a large burst
+    /// and a 2 s queue.
+    pub profile: Option<Profile>,
+    /// The most requests that the app works on at once.
+    #[schemars(range(min = 1))]
+    pub concurrency: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Profile {
+    #[default]
+    Balanced,
+    #[serde(rename = "API")]
+    Api,
+    FlashSale,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TokenBucket {
+    /// Required when there is no `capacity`.
+    pub rate: Option<Rate>,
+    /// Requests that can pass at once. With no `capacity` it defaults to the count in `rate`.
+    #[schemars(range(min = 1))]
+    pub burst: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!(has(self.maxWait) && has(self.capacity))",
+    "message": "set maxWait or capacity, not both",
+}]))]
+pub struct LeakyBucket {
+    /// The rate of release to the app. Required when there is no `capacity`.
+    pub rate: Option<Rate>,
+    /// The longest that a request waits, such as `100ms`. At most 60 s.
+    pub max_wait: Option<Span>,
+    /// The number of requests that can wait, in place of `maxWait`.
+    #[schemars(range(min = 1))]
+    pub capacity: Option<u32>,
+    /// `Elastic` (the default) lets an idle queue bank releases, so calm traffic never waits.
+    /// `Strict` keeps a constant rate always. `None` means no queue.
+    pub pacing: Option<Pacing>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Pacing {
+    #[default]
+    Elastic,
+    Strict,
+    None,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Client {
+    /// The peers, such as an ingress, whose address header is believed. None by default.
+    #[schemars(length(max = MAX_NETWORKS))]
+    pub trusted_proxies: Vec<Network>,
+    /// Further proxies behind those, such as a CDN. 0 by default.
+    #[schemars(range(max = 16))]
+    pub trusted_hops: Option<u8>,
+    /// `X-Forwarded-For` (the default), `Forwarded`, `X-Real-IP` or any other.
+    #[schemars(pattern(HEADER_NAME))]
+    pub address_header: Option<String>,
+    /// The prefix length that counts as one IPv6 client. 64 by default.
+    #[schemars(range(min = 1, max = 128))]
+    pub ipv6_prefix: Option<u8>,
+    /// Where a caller's session is named, for limits `per: [Session]`.
+    pub session: Option<Session>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
+pub struct Session {
+    /// The name of a cookie.
+    #[schemars(pattern(HEADER_NAME))]
+    pub cookie: Option<String>,
+    /// The name of a header, such as `X-API-Key`.
+    #[schemars(pattern(HEADER_NAME))]
+    pub header: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Limit {
+    /// Shown in refusals and metrics. Balances carry over an edit by this name.
+    #[schemars(length(max = 63), pattern("^[A-Za-z0-9][-A-Za-z0-9_.]*$"))]
+    pub name: String,
+    /// The requests that it applies to. All, when absent.
+    pub r#match: Option<Match>,
+    /// What gives a caller a count of its own. With no `per` of any kind, all callers share one.
+    #[serde(default)]
+    #[schemars(length(max = MAX_ENTRIES))]
+    pub per: Vec<Dimension>,
+    /// Headers whose values are part of the key. A missing one is replaced by the client's address.
+    #[serde(default)]
+    #[schemars(length(max = MAX_ENTRIES), inner(pattern(HEADER_NAME)))]
+    pub per_headers: Vec<String>,
+    /// As `perHeaders`, for query parameters.
+    #[serde(default)]
+    #[schemars(length(max = MAX_ENTRIES))]
+    pub per_query: Vec<String>,
+    /// As `perHeaders`, for cookies.
+    #[serde(default)]
+    #[schemars(length(max = MAX_ENTRIES), inner(pattern(HEADER_NAME)))]
+    pub per_cookies: Vec<String>,
+    /// `TokenBucket` (the default), `SlidingWindow` or `FixedWindow`.
+    pub algorithm: Option<Algorithm>,
+    /// A count per period, such as `10/s` or `5/10m`.
+    pub rate: Rate,
+    /// For `TokenBucket`: requests that can pass at once. The count in `rate` by default.
+    #[schemars(range(min = 1))]
+    pub burst: Option<u32>,
+    /// `Pod`: each pod counts for itself.
+    pub scope: Option<Scope>,
+    /// `Shadow` tries this limit out without refusing; `Bypass` switches it off.
+    pub mode: Option<Mode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Scope {
+    Pod,
+}
+
+/// Every condition that is set must hold. Paths are compared decoded, in lower case, and with no
+/// dot segments or extra slashes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Match {
+    /// The whole path, with no query.
+    #[schemars(length(max = MAX_TEXT), pattern("^/[^?#]*$"))]
+    pub path: Option<String>,
+    /// Whole leading segments: `/search` covers `/search/books` but not `/searchable`.
+    #[schemars(length(max = MAX_TEXT), pattern("^/[^?#]*$"))]
+    pub path_prefix: Option<String>,
+    /// A regular expression found anywhere in the path. Anchor it with `^` and `$`.
+    #[schemars(length(max = MAX_TEXT))]
+    pub path_regex: Option<String>,
+    /// Any of these methods.
+    #[schemars(length(max = MAX_ENTRIES), inner(pattern(HEADER_NAME)))]
+    pub methods: Vec<String>,
+    /// Any of these hosts, with no port. `*.example.com` covers the names below it.
+    #[schemars(length(max = MAX_ENTRIES))]
+    pub hosts: Vec<String>,
+    /// Header names and their exact values; `"*"` is any value.
+    #[schemars(extend("maxProperties" = MAX_ENTRIES))]
+    pub headers: BTreeMap<String, String>,
+    /// Query parameters and their exact values; `"*"` is any value.
+    #[schemars(extend("maxProperties" = MAX_ENTRIES))]
+    pub query: BTreeMap<String, String>,
+    /// gRPC calls.
+    pub grpc: Option<Grpc>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Grpc {
+    /// With its package, such as `shop.v1.Cart`. Any, when absent.
+    pub service: Option<String>,
+    /// Any, when absent.
+    pub method: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Feedback {
+    /// Lowers the rate while the app's CPU is high. On by default.
+    pub cpu: Option<CpuFeedback>,
+    /// Lowers the burst while many connections are open. Off by default.
+    pub connections: Option<ConnectionFeedback>,
+    /// Lowers the rate, by `cpu.reduceRate`, while the app is slow. Off by default.
+    pub latency: Option<LatencyFeedback>,
+    /// The share of the configured rate that is never cut. 10% by default; 100% turns cuts off.
+    pub min_rate: Option<Percent>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct CpuFeedback {
+    /// A share of the app's CPU limit (70% by default), or cores, such as `800m`.
+    pub above: Option<CpuAmount>,
+    /// The size of each cut. 20% by default.
+    pub reduce_rate: Option<Percent>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ConnectionFeedback {
+    /// Open connections to one pod.
+    #[schemars(range(min = 1))]
+    pub above: u32,
+    /// The size of the cut. 50% by default.
+    pub reduce_burst: Option<Percent>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LatencyFeedback {
+    /// The app's time to its response head, at the 95th percentile, such as `250ms`.
+    pub above: Span,
+}

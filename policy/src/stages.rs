@@ -1,0 +1,100 @@
+//! The parameters of both stages: what the spec says, and the rest derived from Q and the profile.
+
+use std::time::Duration;
+
+use weir_limiter::plan::{self, LeakyBucket, TokenBucket};
+
+use crate::spec::{Pacing, Profile};
+use crate::{FieldError, RateLimitPolicySpec, Span};
+
+/// One browser's page load. A smaller queue would refuse it on an idle pod.
+const PAGE_LOAD: f64 = 32.0;
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const NEEDS_RATE: &str = "is required when there is no spec.capacity to derive it from";
+
+fn capacity(spec: &RateLimitPolicySpec) -> (Option<f64>, Profile) {
+    let capacity = spec.capacity.as_ref();
+    let profile = capacity.and_then(|capacity| capacity.profile).unwrap_or_default();
+    (capacity.map(|capacity| capacity.per_pod.per_second()), profile)
+}
+
+pub(crate) fn leaky_bucket(
+    spec: &RateLimitPolicySpec,
+    warnings: &mut Vec<String>,
+) -> Result<Option<LeakyBucket>, FieldError> {
+    let (q, profile) = capacity(spec);
+    if q.is_none() && spec.leaky_bucket.is_none() {
+        return Ok(None);
+    }
+    let written = spec.leaky_bucket.clone().unwrap_or_default();
+    let pacing = match written.pacing.unwrap_or_default() {
+        Pacing::Elastic => plan::Pacing::Elastic,
+        Pacing::Strict => plan::Pacing::Strict,
+        Pacing::None => {
+            if written.rate.is_some() || written.max_wait.is_some() || written.capacity.is_some() {
+                warnings.push("leakyBucket.pacing is None, so its other fields are unused".into());
+            }
+            return Ok(None);
+        }
+    };
+    let rate = written.rate.map(|rate| rate.per_second()).or(q.map(|q| 0.85 * q));
+    let rate = rate.ok_or_else(|| FieldError::new("leakyBucket.rate", NEEDS_RATE))?;
+    let time_for = |requests: f64| Duration::from_nanos((requests / rate * 1e9).ceil() as u64);
+    let (field, max_wait) = match (written.max_wait, written.capacity) {
+        (Some(_), Some(_)) => {
+            return Err(FieldError::new("leakyBucket", "set maxWait or capacity, not both"));
+        }
+        (Some(Span(wait)), None) => ("leakyBucket.maxWait", wait),
+        (None, Some(requests)) => ("leakyBucket.capacity", time_for(requests.into())),
+        (None, None) => {
+            let usual =
+                Duration::from_millis(if profile == Profile::FlashSale { 2000 } else { 100 });
+            let max_wait = usual.max(time_for(PAGE_LOAD)).min(LONGEST_WAIT);
+            return Ok(Some(LeakyBucket { rate, max_wait, pacing }));
+        }
+    };
+    if max_wait > LONGEST_WAIT {
+        let message = format!("means a wait of {}s; the longest is 60s", max_wait.as_secs());
+        return Err(FieldError::new(field, message));
+    }
+    let queue = LeakyBucket { rate, max_wait, pacing };
+    if queue.capacity().round() < PAGE_LOAD {
+        warnings.push(format!(
+            "{field} leaves room for {:.0} waiting requests; one page load can need {PAGE_LOAD}",
+            queue.capacity().floor()
+        ));
+    }
+    Ok(Some(queue))
+}
+
+pub(crate) fn token_bucket(
+    spec: &RateLimitPolicySpec,
+    queue: Option<&LeakyBucket>,
+) -> Result<Option<TokenBucket>, FieldError> {
+    let (q, profile) = capacity(spec);
+    let written = spec.token_bucket.clone().unwrap_or_default();
+    let written_burst = written.burst.map(f64::from);
+    let Some(q) = q else {
+        return match (&spec.token_bucket, written.rate) {
+            (None, _) => Ok(None),
+            (Some(_), None) => Err(FieldError::new("tokenBucket.rate", NEEDS_RATE)),
+            (Some(_), Some(rate)) => {
+                let burst = written_burst.unwrap_or(rate.count.max(1.0));
+                Ok(Some(TokenBucket { rate: rate.per_second(), burst }))
+            }
+        };
+    };
+    let share = match (queue, profile) {
+        // With nothing to smooth a burst, the app needs more headroom.
+        (None, _) => 0.75,
+        (Some(_), Profile::Api) => 0.8,
+        (Some(_), Profile::Balanced | Profile::FlashSale) => 0.9,
+    };
+    let rate = written.rate.map_or(share * q, |rate| rate.per_second());
+    let burst = written_burst.unwrap_or(match profile {
+        Profile::Balanced => 2.0 * q,
+        Profile::Api => 1.5 * rate,
+        Profile::FlashSale => 5.0 * rate,
+    });
+    Ok(Some(TokenBucket { rate, burst: burst.max(1.0) }))
+}

@@ -1,0 +1,88 @@
+//! What the operator tells about a policy.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use weir_limiter::{Plan, Tuning};
+
+use crate::Span;
+
+/// What is enforced, as the sidecars have acknowledged it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RateLimitPolicyStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// `Accepted`, `Programmed` and `Degraded`.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// Live pods that the selector matches.
+    pub pods_matched: u32,
+    /// Those whose sidecar has acknowledged this policy's plan.
+    pub pods_protected: u32,
+    /// Each pod's parameters before feedback, whether written in the spec or derived.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub derived: Option<Parameters>,
+    /// The parameters in force in the pod that feedback holds lowest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effective: Option<Parameters>,
+    /// The latest change by feedback, up or down.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_retune: Option<RetuneRecord>,
+    /// The latest change downward.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_cut: Option<RetuneRecord>,
+    /// What would make this policy work better.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub advice: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Parameters {
+    /// The steady rate that reaches the app: the lower of the two stages' rates.
+    pub rate: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_rate: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub burst: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leak_rate: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_wait: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_capacity: Option<i64>,
+}
+
+impl Parameters {
+    /// `None` for a plan that has only named limits.
+    pub fn of(plan: &Plan, tuning: Tuning) -> Option<Self> {
+        let bucket = plan.token_bucket.map(|bucket| tuning.token_bucket(bucket));
+        let queue = plan.leaky_bucket.map(|queue| tuning.leaky_bucket(queue));
+        Some(Self {
+            rate: per_second(plan.pod_rate()? * tuning.rate),
+            token_rate: bucket.map(|bucket| per_second(bucket.rate)),
+            burst: bucket.map(|bucket| bucket.burst.round() as i64),
+            leak_rate: queue.map(|queue| per_second(queue.rate)),
+            max_wait: queue.map(|queue| {
+                let millis = (queue.max_wait.as_secs_f64() * 1e3).round().max(1.0);
+                Span(std::time::Duration::from_millis(millis as u64)).to_string()
+            }),
+            queue_capacity: queue.map(|queue| queue.capacity().round() as i64),
+        })
+    }
+}
+
+/// Rounded to four digits, or to a whole number.
+fn per_second(rate: f64) -> String {
+    let scale = 10f64.powf((3.0 - rate.log10().floor()).max(0.0));
+    format!("{}/s", (rate * scale).round() / scale)
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RetuneRecord {
+    pub time: Time,
+    pub pod: String,
+    pub reason: String,
+    pub message: String,
+}

@@ -1,0 +1,154 @@
+//! From files as people write them to plans and errors.
+#![allow(clippy::unwrap_used)]
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use weir_limiter::plan::Cpu;
+use weir_limiter::{Plan, Tuning};
+use weir_policy::status::Parameters;
+use weir_policy::{Compiled, PolicyFile, read_file, read_policies};
+
+const HEAD: &str = "apiVersion: weir.dev/v1alpha1\nkind: RateLimitPolicy\nmetadata: {name: shop}\n\
+                    spec:\n  selector: {matchLabels: {app: shop}}\n";
+
+fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+fn load(bytes: impl Into<Vec<u8>>) -> Result<Compiled, String> {
+    PolicyFile::new("p.yaml", bytes).only_policy().map_err(|error| error.to_string())
+}
+
+/// `spec` starts on line 6.
+fn compile(spec: &str) -> Result<Compiled, String> {
+    load(spec.lines().fold(HEAD.to_string(), |text, line| format!("{text}  {line}\n")))
+}
+
+fn plan(spec: &str) -> Plan {
+    compile(spec).unwrap().plan
+}
+
+fn parameters(spec: &str) -> String {
+    let all = Parameters::of(&plan(spec), Tuning::NONE).unwrap();
+    let burst = all.burst.map(|burst| burst.to_string());
+    let shown = [all.token_rate, burst, all.leak_rate, all.max_wait];
+    shown.map(|value| value.unwrap_or("-".into())).join(" ")
+}
+
+#[test]
+fn the_committed_crds_are_the_generated_ones() {
+    let committed = |path| std::fs::read_to_string(repository(path)).unwrap();
+    let fix = "run: cargo run -p weir-policy --example generate";
+    assert!(committed("crds/ratelimitpolicies.yaml") == weir_policy::crd_yaml().unwrap(), "{fix}");
+    let template = weir_policy::chart_template().unwrap();
+    assert!(committed("charts/weir/templates/crd.yaml") == template, "{fix}");
+}
+
+#[test]
+fn the_examples_compile_with_no_warning() {
+    for name in ["examples/policy.yaml", "examples/limits.yaml"] {
+        let policies = read_policies(&read_file(&repository(name)).unwrap()).unwrap();
+        assert_eq!(policies[0].warnings, [""; 0], "{name}");
+    }
+}
+
+#[test]
+fn parameters_are_derived_from_q_and_the_profile() {
+    for (spec, expected) in [
+        ("capacity: {perPod: 1000/s}", "900/s 2000 850/s 100ms"),
+        ("capacity: {perPod: 60000/min, profile: API}", "800/s 1200 850/s 100ms"),
+        ("capacity: {perPod: 1000/s, profile: FlashSale}", "900/s 4500 850/s 2s"),
+        ("capacity: {perPod: 20/s}", "18/s 40 17/s 1882ms"),
+        ("capacity: {perPod: 1000/s}\nleakyBucket: {pacing: None}", "750/s 2000 - -"),
+        ("capacity: {perPod: 1000/s}\ntokenBucket: {burst: 7}", "900/s 7 850/s 100ms"),
+        ("tokenBucket: {rate: 600/min}", "10/s 600 - -"),
+        ("tokenBucket: {rate: 0.5/s}", "0.5/s 1 - -"),
+        ("leakyBucket: {rate: 850/s, capacity: 170}", "- - 850/s 200ms"),
+    ] {
+        assert_eq!(parameters(spec), expected, "{spec}");
+    }
+}
+
+#[test]
+fn a_tight_wait_is_kept_with_a_warning() {
+    let policy = compile("capacity: {perPod: 20/s}\nleakyBucket: {maxWait: 100ms}").unwrap();
+    assert_eq!(policy.plan.leaky_bucket.unwrap().max_wait, Duration::from_millis(100));
+    assert!(policy.warnings[0].starts_with("leakyBucket.maxWait leaves room for 1 "));
+}
+
+#[test]
+fn feedback_takes_its_defaults_and_its_settings() {
+    let default = plan("capacity: {perPod: 9/s}").feedback;
+    assert_eq!((default.cpu_above, default.reduce_rate), (Cpu::Share(0.7), 0.2));
+    let set = plan(
+        "capacity: {perPod: 9/s}\nfeedback: {cpu: {above: 800m, reduceRate: 30%}, minRate: 5%, \
+         latency: {above: 1s}, connections: {above: 9, reduceBurst: 25%}}",
+    )
+    .feedback;
+    assert_eq!((set.cpu_above, set.reduce_rate, set.min_rate), (Cpu::Cores(0.8), 0.3, 0.05));
+    assert_eq!(set.latency_above, Some(Duration::from_secs(1)));
+    assert_eq!((set.connections_above, set.reduce_burst), (Some(9), 0.25));
+}
+
+#[test]
+fn a_mistake_is_named_by_file_line_and_field() {
+    let limit = |fields: &str| format!("limits:\n- name: a\n  rate: 1/s\n  {fields}");
+    for (spec, expected) in [
+        ("capacity:\n  perPod: 100".into(), "7: spec.capacity.perPod: 100 needs a period"),
+        (
+            "capacity: {perpod: 1/s}".into(),
+            "6: spec.capacity.perpod: unknown field \"perpod\"; did you mean \"perPod\"?",
+        ),
+        ("capacity: {}".into(), "6: spec.capacity: missing field `perPod`"),
+        ("mode: shadow".into(), "6: spec.mode: unknown value \"shadow\"; did you mean \"Shadow\"?"),
+        ("deny:\n- 10.0.0.0/8\n- 10.0.0.0/33".into(), "8: spec.deny[1]: \"10.0.0.0/33\" is not"),
+        ("mode: Enforce".into(), "4: spec: set at least one of"),
+        ("tokenBucket: {burst: 5}".into(), "6: spec.tokenBucket.rate: is required"),
+        ("leakyBucket: {rate: 1/s, maxWait: 2m}".into(), "6: spec.leakyBucket.maxWait: means"),
+        (limit("burst: 0"), "9: spec.limits[0].burst: must be at least 1"),
+        (limit("per: [Session]"), "9: spec.limits[0].per: Session needs spec.client.session"),
+        (limit("match: {path: login}"), "9: spec.limits[0].match.path: must start with /"),
+        (limit("match: {pathRegex: (}"), "9: spec.limits[0].match.pathRegex: \"(\" is not"),
+        (limit("match: {hosts: ['a:80']}"), "9: spec.limits[0].match.hosts: \"a:80\" is not"),
+        (limit("\n- {name: a, rate: 2/s}"), "10: spec.limits[1].name: \"a\" is the name of an"),
+        ("capacity: {perPod: 1/s}\ncapacity: {perPod: 2/s}".into(), "7: duplicate"),
+        ("capacity:\n  perPod: 1/s\n profile: API".into(), "8: "),
+    ] {
+        let error = compile(&spec).unwrap_err();
+        assert!(error.starts_with(&format!("p.yaml:{expected}")), "{spec}\ngave: {error}");
+    }
+}
+
+#[test]
+fn an_empty_selector_is_refused() {
+    let text = HEAD.replace("{app: shop}", "{}") + "  capacity: {perPod: 1/s}";
+    assert!(load(text).unwrap_err().starts_with("p.yaml:5: spec.selector: must not be empty"));
+}
+
+#[test]
+fn a_file_gives_the_same_plan_however_it_was_saved() {
+    let clean = format!("{HEAD}  capacity: {{perPod: 10/s}}\n");
+    let json = r#"{"apiVersion": "weir.dev/v1alpha1", "kind": "RateLimitPolicy",
+	"metadata": {"name": "shop"},
+	"spec": {"selector": {"matchLabels": {"app": "shop"}}, "capacity": {"perPod": "10/s"}}}"#;
+    let other = "apiVersion: kuadrant.io/v1\nkind: RateLimitPolicy\n---\nkind: Service\n";
+    let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
+        format!("---\n# nothing\n---\n{other}---\n{clean}  limits:\n---\n").into_bytes(),
+        format!(r#"{{"kind": "List", "items": [{json}]}}"#).into_bytes(),
+        json.into(),
+        utf16,
+    ] {
+        assert_eq!(load(saved), load(clean.clone()));
+    }
+}
+
+#[test]
+fn a_file_with_no_policy_or_with_two_says_so() {
+    assert_eq!(load("").unwrap_err(), "p.yaml: holds no object with kind: RateLimitPolicy");
+    let one = format!("{HEAD}  capacity: {{perPod: 10/s}}\n");
+    assert!(load(format!("{one}---\n{one}")).unwrap_err().contains("several policies"));
+    assert!(load(one.replace("v1alpha1", "v1")).unwrap_err().contains(":1: apiVersion: must be"));
+}

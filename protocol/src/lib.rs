@@ -1,0 +1,25 @@
+//! What the operator and a sidecar tell each other: the control stream, and a pod's bootstrap.
+
+pub mod bootstrap;
+mod document;
+mod message;
+
+/// Generated from `proto/control.proto`.
+pub mod wire {
+    #![allow(clippy::all, unreachable_pub)]
+    tonic::include_proto!("weir.control.v1");
+}
+
+pub use document::{CAPABILITIES, decode_plan, encode_plan, needs};
+pub use message::{FromSidecar, Hello, Push, ToSidecar};
+
+/// The audience of the token that a sidecar shows. It is worthless to the API server.
+pub const AUDIENCE: &str = "weir.dev";
+/// Bytes in a message to a sidecar. A plan is never larger than the object that it came from.
+pub const MAX_PUSH_BYTES: usize = 8 << 20;
+/// Bytes in a message from a sidecar.
+pub const MAX_REPORT_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(String);

@@ -1,0 +1,208 @@
+//! The stream's messages as checked types. A pod can lie, so what comes up is clamped.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use weir_limiter::{Report, Tuning};
+
+use crate::wire::{from_sidecar, to_sidecar};
+use crate::{Malformed, wire};
+
+const MAX_TEXT_CHARS: usize = 256;
+const MAX_CAPABILITIES: usize = 64;
+const MAX_COUNT: u64 = 1_000_000_000;
+const MAX_CORES: u32 = 4096;
+const LONGEST: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hello {
+    pub version: String,
+    pub capabilities: Vec<String>,
+    pub tuning: Tuning,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum FromSidecar {
+    Hello(Hello),
+    Ack { epoch: u64, error: Option<String> },
+    Report { epoch: u64, report: Report },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Push {
+    pub epoch: u64,
+    /// From [`crate::encode_plan`]. `None` keeps the plan in force.
+    pub plan: Option<Arc<str>>,
+    pub tuning: Tuning,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ToSidecar {
+    Push(Push),
+    Leader(String),
+}
+
+/// Bounded, and with no control characters, since it ends up in status and logs.
+fn plain(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control()).take(MAX_TEXT_CHARS).collect()
+}
+
+fn micros(duration: Duration) -> u64 {
+    duration.min(LONGEST).as_micros() as u64
+}
+
+fn duration(micros: u64) -> Duration {
+    Duration::from_micros(micros).min(LONGEST)
+}
+
+fn checked_tuning(tuning: Option<wire::Tuning>) -> Option<Tuning> {
+    tuning.and_then(|tuning| Tuning::new(tuning.rate, tuning.burst))
+}
+
+fn wire_tuning(Tuning { rate, burst }: Tuning) -> Option<wire::Tuning> {
+    Some(wire::Tuning { rate, burst })
+}
+
+impl FromSidecar {
+    /// `None` for a kind of message from a newer sidecar.
+    pub fn from_wire(message: wire::FromSidecar) -> Option<Self> {
+        Some(match message.message? {
+            from_sidecar::Message::Hello(hello) => Self::Hello(Hello {
+                version: plain(&hello.version),
+                capabilities: (hello.capabilities.iter().take(MAX_CAPABILITIES))
+                    .map(|name| plain(name))
+                    .collect(),
+                tuning: checked_tuning(hello.tuning).unwrap_or_default(),
+            }),
+            from_sidecar::Message::Ack(ack) => {
+                Self::Ack { epoch: ack.epoch, error: ack.error.as_deref().map(plain) }
+            }
+            from_sidecar::Message::Report(report) => Self::Report {
+                epoch: report.epoch,
+                report: Report {
+                    interval: duration(report.interval_micros).max(Duration::from_millis(1)),
+                    forwarded: report.forwarded.min(MAX_COUNT),
+                    completed: report.completed.min(MAX_COUNT),
+                    refused: report.refused.min(MAX_COUNT),
+                    in_flight: report.in_flight,
+                    connections: report.connections,
+                    latency: report.latency_p95_micros.map(duration),
+                    queue_wait: report.queue_wait_p95_micros.map(duration),
+                    cpu: report.cpu.filter(|cores| (0.0..=f64::from(MAX_CORES)).contains(cores)),
+                    node_cores: report.node_cores.clamp(1, MAX_CORES),
+                },
+            },
+        })
+    }
+
+    pub fn into_wire(self) -> wire::FromSidecar {
+        let message = match self {
+            Self::Hello(Hello { version, capabilities, tuning }) => {
+                from_sidecar::Message::Hello(wire::Hello {
+                    version,
+                    capabilities,
+                    tuning: wire_tuning(tuning),
+                })
+            }
+            Self::Ack { epoch, error } => from_sidecar::Message::Ack(wire::Ack { epoch, error }),
+            Self::Report { epoch, report } => from_sidecar::Message::Report(wire::Report {
+                epoch,
+                interval_micros: micros(report.interval),
+                forwarded: report.forwarded,
+                completed: report.completed,
+                refused: report.refused,
+                in_flight: report.in_flight,
+                connections: report.connections,
+                latency_p95_micros: report.latency.map(micros),
+                queue_wait_p95_micros: report.queue_wait.map(micros),
+                cpu: report.cpu,
+                node_cores: report.node_cores,
+            }),
+        };
+        wire::FromSidecar { message: Some(message) }
+    }
+}
+
+impl ToSidecar {
+    /// `Ok(None)` for a kind of message from a newer operator.
+    pub fn from_wire(message: wire::ToSidecar) -> Result<Option<Self>, Malformed> {
+        Ok(match message.message {
+            Some(to_sidecar::Message::Push(push)) => Some(Self::Push(Push {
+                epoch: push.epoch,
+                plan: push.plan.map(Into::into),
+                tuning: checked_tuning(push.tuning)
+                    .ok_or_else(|| Malformed("a push has no usable tuning".into()))?,
+            })),
+            Some(to_sidecar::Message::Leader(address)) => Some(Self::Leader(address)),
+            None => None,
+        })
+    }
+
+    pub fn into_wire(self) -> wire::ToSidecar {
+        let message = match self {
+            Self::Push(push) => to_sidecar::Message::Push(wire::Push {
+                epoch: push.epoch,
+                plan: push.plan.map(|plan| plan.to_string()),
+                tuning: wire_tuning(push.tuning),
+            }),
+            Self::Leader(address) => to_sidecar::Message::Leader(address),
+        };
+        wire::ToSidecar { message: Some(message) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn received(message: FromSidecar) -> FromSidecar {
+        FromSidecar::from_wire(message.into_wire()).unwrap()
+    }
+
+    #[test]
+    fn an_honest_report_arrives_whole() {
+        let report = Report {
+            interval: Duration::from_secs(1),
+            forwarded: 1,
+            completed: 2,
+            refused: 3,
+            in_flight: 4,
+            connections: 5,
+            latency: Some(Duration::from_millis(6)),
+            queue_wait: None,
+            cpu: Some(0.7),
+            node_cores: 8,
+        };
+        let message = FromSidecar::Report { epoch: 9, report };
+        assert_eq!(received(message.clone()), message);
+    }
+
+    #[test]
+    fn lies_are_clamped() {
+        let lie = Report { completed: u64::MAX, cpu: Some(f64::NAN), ..Report::default() };
+        let FromSidecar::Report { report, .. } =
+            received(FromSidecar::Report { epoch: 1, report: lie })
+        else {
+            panic!("not a report");
+        };
+        assert_eq!((report.completed, report.cpu, report.node_cores), (MAX_COUNT, None, 1));
+
+        let error = Some(format!("a\nb{}", "c".repeat(9999)));
+        let FromSidecar::Ack { error, .. } = received(FromSidecar::Ack { epoch: 1, error }) else {
+            panic!("not an ack");
+        };
+        assert_eq!(error, Some(format!("ab{}", "c".repeat(254))));
+    }
+
+    #[test]
+    fn a_push_that_would_stop_all_traffic_is_refused() {
+        let push = Push { epoch: 1, plan: None, tuning: Tuning { rate: 0.0, burst: 1.0 } };
+        assert!(ToSidecar::from_wire(ToSidecar::Push(push).into_wire()).is_err());
+    }
+
+    #[test]
+    fn a_plan_with_an_unknown_field_is_refused_by_name() {
+        let error = crate::decode_plan(r#"{"fromTheFuture": 1}"#).unwrap_err();
+        assert!(error.to_string().contains("fromTheFuture"), "{error}");
+    }
+}

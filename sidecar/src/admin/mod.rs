@@ -1,0 +1,116 @@
+//! The admin port: metrics, the sidecar's own health, and the app's probes.
+
+mod metrics;
+mod probe;
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus_client::registry::Registry;
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
+use tokio_util::sync::CancellationToken;
+use weir_protocol::bootstrap::Probe;
+
+use self::probe::Prober;
+use crate::admission::Admission;
+use crate::listener::Listener;
+use crate::load::Stats;
+
+/// Past this the oldest connection is closed, so that squatters cannot lock the kubelet out.
+const MAX_CONNECTIONS: usize = 128;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub(crate) struct Admin {
+    registry: Registry,
+    probers: Vec<Prober>,
+    /// The runtime that serves requests.
+    requests: Handle,
+    draining: CancellationToken,
+}
+
+impl Admin {
+    pub(crate) fn new(
+        admission: Arc<Admission>,
+        stats: Arc<Stats>,
+        app: IpAddr,
+        probes: Vec<Probe>,
+        requests: Handle,
+        draining: CancellationToken,
+    ) -> Self {
+        let mut registry = Registry::with_prefix("weir");
+        registry.register_collector(Box::new(metrics::Metrics { admission, stats }));
+        let probers = probes.into_iter().map(|probe| Prober::new(app, probe)).collect();
+        Self { registry, probers, requests, draining }
+    }
+
+    pub(crate) async fn serve(self, mut listener: Listener) {
+        let admin = Arc::new(self);
+        let mut open: Vec<AbortHandle> = Vec::new();
+        loop {
+            let (socket, _) = listener.accept().await;
+            open.retain(|task| !task.is_finished());
+            if open.len() >= MAX_CONNECTIONS {
+                open.remove(0).abort();
+            }
+            let admin = admin.clone();
+            let service = service_fn(move |request| {
+                let admin = admin.clone();
+                async move { Ok::<_, Infallible>(admin.answer(&request).await) }
+            });
+            let serving = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(HEAD_TIMEOUT)
+                .max_buf_size(16 << 10)
+                .serve_connection(TokioIo::new(socket), service);
+            open.push(tokio::spawn(serving).abort_handle());
+        }
+    }
+
+    async fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
+        let path = request.uri().path();
+        let prober =
+            path.strip_prefix("/probe/").and_then(|n| self.probers.get(n.parse::<usize>().ok()?));
+        let health = match (path, prober) {
+            (_, Some(prober)) => prober.check().await,
+            ("/ready", _) if self.draining.is_cancelled() => Err("draining".into()),
+            ("/ready", _) => Ok(()),
+            // Answered only once the request threads have had a turn.
+            ("/live", _) => self.requests.spawn(async {}).await.map_err(|error| error.to_string()),
+            ("/metrics", _) => return self.metrics(),
+            _ => return text(StatusCode::NOT_FOUND, "try /metrics, /ready or /live"),
+        };
+        match health {
+            Ok(()) => text(StatusCode::OK, "ok"),
+            Err(why) => text(StatusCode::SERVICE_UNAVAILABLE, &why),
+        }
+    }
+
+    fn metrics(&self) -> Response<Full<Bytes>> {
+        let mut page = String::new();
+        if let Err(error) = prometheus_client::encoding::text::encode(&mut page, &self.registry) {
+            return text(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string());
+        }
+        let mut response = Response::new(page.into());
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(OPEN_METRICS));
+        response
+    }
+}
+
+fn text(status: StatusCode, line: &str) -> Response<Full<Bytes>> {
+    let mut response = Response::new(format!("{line}\n").into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    response
+}

@@ -1,0 +1,130 @@
+//! Wires a sidecar together, and takes it apart again.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Runtime};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{info, warn};
+
+use crate::Config;
+use crate::admin::Admin;
+use crate::admission::Admission;
+use crate::control::Control;
+use crate::listener::Listener;
+use crate::load::{Sampler, Stats};
+use crate::proxy::Proxy;
+
+/// Under the 30 s that a pod is given by default.
+const DRAIN_TIME: Duration = Duration::from_secs(25);
+
+/// A running sidecar. Dropping it stops accepting, and waits for requests in progress.
+pub struct Sidecar {
+    addresses: Vec<SocketAddr>,
+    admin: Option<SocketAddr>,
+    draining: CancellationToken,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Sidecar {
+    /// Returns once every port is open and the first plan is in force.
+    pub fn start(config: Config) -> Result<Self> {
+        raise_open_file_limit();
+        let stats = Arc::new(Stats::default());
+        let admission = Arc::new(Admission::new(stats.clone())?);
+        let sampler = Sampler::new(stats.clone(), config.app);
+        let control = Control::new(config.source, admission.clone(), sampler)?;
+
+        let requests = match config.threads.get() {
+            1 => Builder::new_current_thread().enable_all().build()?,
+            threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
+        };
+        let chores = Builder::new_current_thread().enable_all().build()?;
+        let (draining, drained) = (CancellationToken::new(), CancellationToken::new());
+        let connections = TaskTracker::new();
+        let mut addresses = Vec::new();
+        for forward in &config.forwards {
+            let listener = Listener::bind(forward.listen, requests.handle())?;
+            info!(listen = %listener.address, upstream = %forward.upstream, "proxying");
+            addresses.push(listener.address);
+            let proxy = Proxy::new(forward.upstream, admission.clone(), stats.clone());
+            requests.spawn(proxy.serve(listener, connections.clone(), draining.clone()));
+        }
+        requests.spawn(admission.clone().pace());
+
+        let admin =
+            config.admin.map(|address| Listener::bind(address, chores.handle())).transpose()?;
+        let admin_address = admin.as_ref().map(|listener| listener.address);
+        if let Some(listener) = admin {
+            info!(admin = %listener.address, "serving /metrics, /ready and /live");
+            let app = config.forwards.first().context("no port to protect")?.upstream.ip();
+            let (handle, draining) = (requests.handle().clone(), draining.clone());
+            let admin = Admin::new(admission, stats, app, config.probes, handle, draining);
+            chores.spawn(admin.serve(listener));
+        }
+        chores.spawn(control.run());
+
+        let threads = vec![
+            run_on_thread("weir-chores", chores, drained.clone().cancelled_owned())?,
+            run_on_thread(
+                "weir-requests",
+                requests,
+                drain(draining.clone(), connections, drained),
+            )?,
+        ];
+        Ok(Self { addresses, admin: admin_address, draining, threads })
+    }
+
+    /// One for each forward, with any port 0 resolved.
+    pub fn addresses(&self) -> &[SocketAddr] {
+        &self.addresses
+    }
+
+    pub fn admin_address(&self) -> Option<SocketAddr> {
+        self.admin
+    }
+}
+
+impl Drop for Sidecar {
+    fn drop(&mut self) {
+        self.draining.cancel();
+        for thread in self.threads.drain(..) {
+            _ = thread.join();
+        }
+    }
+}
+
+async fn drain(draining: CancellationToken, connections: TaskTracker, drained: CancellationToken) {
+    let _drained = drained.drop_guard();
+    draining.cancelled().await;
+    connections.close();
+    if tokio::time::timeout(DRAIN_TIME, connections.wait()).await.is_err() {
+        warn!(connections = connections.len(), "closing connections that did not finish in time");
+    }
+}
+
+fn run_on_thread(
+    name: &str,
+    runtime: Runtime,
+    until: impl Future<Output = ()> + Send + 'static,
+) -> Result<JoinHandle<()>> {
+    let run = move || {
+        runtime.block_on(until);
+        // A name lookup may be stuck, and must not hold up the exit.
+        runtime.shutdown_background();
+    };
+    Ok(std::thread::Builder::new().name(name.into()).spawn(run)?)
+}
+
+/// The usual soft limit of 1,024 is far below the connection cap.
+fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        warn!(%error, "cannot raise the limit on open files");
+    }
+}

@@ -1,0 +1,57 @@
+//! Everything that a sidecar is told at its start.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use weir_limiter::Plan;
+use weir_protocol::bootstrap::{Operator, Probe};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// All share one plan, since they lead to one pod.
+    pub forwards: Vec<Forward>,
+    pub admin: Option<SocketAddr>,
+    pub threads: NonZeroUsize,
+    pub source: Source,
+    /// `None` when the app's CPU cannot be read.
+    pub app: Option<AppProcesses>,
+    /// Made against the address of the first upstream.
+    pub probes: Vec<Probe>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Forward {
+    pub listen: SocketAddr,
+    pub upstream: SocketAddr,
+}
+
+/// Where plans come from.
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// A policy file, read again when it changes. The sidecar retunes itself.
+    File {
+        path: PathBuf,
+        /// The cores that the app may use.
+        cpu_limit: Option<f64>,
+    },
+    Operator(Box<OperatorLink>),
+}
+
+#[derive(Clone, Debug)]
+pub struct OperatorLink {
+    pub operator: Operator,
+    /// Read at each attempt, since the kubelet rotates it.
+    pub token_file: PathBuf,
+    /// In force until the first push, unless there is a cached plan.
+    pub starting_plan: Plan,
+    pub cache_file: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum AppProcesses {
+    /// Every process in sight but the sidecar: a pod with a shared PID namespace.
+    AllOthers,
+    /// One process and its descendants.
+    Tree(u32),
+}

@@ -1,0 +1,103 @@
+//! A sidecar on its own: it follows a policy file, and does its own retuning.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{MissedTickBehavior, interval, sleep};
+use tracing::{error, info, warn};
+use weir_limiter::{Report, Tuner};
+
+use crate::admission::Admission;
+use crate::load::Sampler;
+
+/// Polling follows renames, symlink swaps and network file systems alike.
+const POLL: Duration = Duration::from_millis(100);
+/// A file must rest this long before it is read, since half of a policy can be a valid one.
+const SETTLE: Duration = Duration::from_millis(40);
+
+pub(crate) struct FileControl {
+    path: PathBuf,
+    stamp: Stamp,
+    cpu_limit: Option<f64>,
+    admission: Arc<Admission>,
+    sampler: Sampler,
+    tuner: Tuner,
+}
+
+/// Inode, size and time of last change. `None` while the file is missing.
+type Stamp = Option<(u64, u64, i64, i64)>;
+
+fn stamp(path: &Path) -> Stamp {
+    let file = path.metadata().ok()?;
+    Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+}
+
+impl FileControl {
+    pub(super) fn new(
+        path: PathBuf,
+        cpu_limit: Option<f64>,
+        admission: Arc<Admission>,
+        sampler: Sampler,
+    ) -> Result<Self> {
+        let (stamp, tuner) = (stamp(&path), Tuner::default());
+        let mut control = Self { path, stamp, cpu_limit, admission, sampler, tuner };
+        control.load()?;
+        Ok(control)
+    }
+
+    pub(super) async fn run(mut self) {
+        let mut poll = interval(POLL);
+        poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                _ = poll.tick() => self.reload_if_changed().await,
+                report = self.sampler.next_report() => self.retune(&report),
+            }
+        }
+    }
+
+    async fn reload_if_changed(&mut self) {
+        let seen = stamp(&self.path);
+        if seen == self.stamp {
+            return;
+        }
+        sleep(SETTLE).await;
+        if stamp(&self.path) != seen {
+            return;
+        }
+        self.stamp = seen;
+        if let Err(error) = self.load() {
+            self.sampler.stats.rejected_plans.add(1);
+            error!("{error}; the last good plan stays in force");
+        }
+    }
+
+    fn load(&mut self) -> Result<()> {
+        let policy = weir_policy::read_file(&self.path)?.only_policy()?;
+        let plan = Arc::new(policy.plan);
+        let mut tuner = self.tuner.clone();
+        tuner.replan(&self.admission.in_force().0, &plan);
+        self.admission.install(plan.clone(), tuner.tuning())?;
+        self.tuner = tuner;
+        self.sampler.restart();
+        policy.warnings.iter().for_each(|warning| warn!("{warning}"));
+        info!(policy = ?plan.policy, mode = ?plan.mode, "plan in force");
+        Ok(())
+    }
+
+    fn retune(&mut self, report: &Report) {
+        let (plan, _) = self.admission.in_force();
+        let retunes = self.tuner.observe(&plan, report, self.cpu_limit);
+        if !retunes.is_empty()
+            && let Err(error) = self.admission.install(plan, self.tuner.tuning())
+        {
+            error!(%error, "cannot retune");
+        }
+        for retune in retunes {
+            info!(reason = retune.reason.as_str(), "{}", retune.message);
+        }
+    }
+}

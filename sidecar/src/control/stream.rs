@@ -1,0 +1,183 @@
+//! A sidecar in a pod: plans come down the control stream, and reports go up.
+//!
+//! Losing the operator costs nothing but retunes. The plan stays, and is cached for a restart.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
+use tracing::{error, info, warn};
+use weir_limiter::Tuning;
+use weir_protocol::{CAPABILITIES, FromSidecar, Hello, Push, ToSidecar, decode_plan, wire};
+
+use super::Connector;
+use crate::OperatorLink;
+use crate::admission::Admission;
+use crate::load::Sampler;
+
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const SLOWEST_RETRY: Duration = Duration::from_secs(4);
+/// With nobody to lift it, a cut would outlive its cause.
+const TUNING_LIFETIME: Duration = Duration::from_secs(60);
+/// Messages that can wait for a slow operator before the stream is given up.
+const OUTBOX: usize = 16;
+
+pub(crate) struct StreamControl {
+    link: OperatorLink,
+    connector: Connector,
+    admission: Arc<Admission>,
+    sampler: Sampler,
+}
+
+type Outbox = mpsc::Sender<wire::FromSidecar>;
+
+fn send(outbox: &Outbox, message: FromSidecar) -> Result<()> {
+    outbox.try_send(message.into_wire()).map_err(|_| anyhow!("the operator is not reading"))
+}
+
+fn brief(status: tonic::Status) -> anyhow::Error {
+    anyhow!("{:?}: {}", status.code(), status.message())
+}
+
+/// Between half and all of `delay`, so that a fleet does not return all at once.
+fn jittered(delay: Duration) -> Duration {
+    delay.mul_f64(0.5 + f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX) / 2.0)
+}
+
+impl StreamControl {
+    pub(super) fn new(
+        link: OperatorLink,
+        admission: Arc<Admission>,
+        sampler: Sampler,
+    ) -> Result<Self> {
+        let connector = Connector::new(&link.operator)?;
+        let control = Self { link, connector, admission, sampler };
+        let cached = std::fs::read_to_string(&control.link.cache_file).ok();
+        match cached.map(|plan| control.install(Some(&plan), Tuning::NONE)) {
+            Some(Ok(())) => return Ok(control),
+            Some(Err(error)) => warn!(%error, "ignoring the cached plan"),
+            None => {}
+        }
+        control.admission.install(Arc::new(control.link.starting_plan.clone()), Tuning::NONE)?;
+        Ok(control)
+    }
+
+    pub(super) async fn run(mut self) {
+        let mut leader = None;
+        let mut retry = FIRST_RETRY;
+        let mut last_attached = Instant::now();
+        let mut last_complaint = String::new();
+        loop {
+            let was_redirected = leader.is_some();
+            let address = leader.take().unwrap_or_else(|| self.link.operator.address.clone());
+            let ended = self.attend(&address).await;
+            if self.sampler.stats.is_attached.swap(false, Relaxed) {
+                (retry, last_attached) = (FIRST_RETRY, Instant::now());
+                last_complaint.clear();
+            }
+            match ended.map_err(|error| format!("{error:#}")) {
+                Ok(address) if !was_redirected => leader = Some(address),
+                Err(complaint) if complaint != last_complaint => {
+                    warn!(address, error = complaint, "no operator; the plan stays in force");
+                    last_complaint = complaint;
+                }
+                _ => {}
+            }
+            if last_attached.elapsed() > TUNING_LIFETIME
+                && self.admission.in_force().1 != Tuning::NONE
+                && self.install(None, Tuning::NONE).is_ok()
+            {
+                info!("the operator stayed away; back to the configured rate and burst");
+            }
+            if leader.is_none() {
+                sleep(jittered(retry)).await;
+                retry = (retry * 2).min(SLOWEST_RETRY);
+            }
+        }
+    }
+
+    async fn attach(&self, address: &str) -> Result<(Outbox, Streaming<wire::ToSidecar>)> {
+        let token = std::fs::read_to_string(&self.link.token_file).context("reading the token")?;
+        let (outbox, messages) = mpsc::channel(OUTBOX);
+        let hello = Hello {
+            version: env!("CARGO_PKG_VERSION").into(),
+            capabilities: CAPABILITIES.iter().map(|name| name.to_string()).collect(),
+            tuning: self.admission.in_force().1,
+        };
+        send(&outbox, FromSidecar::Hello(hello))?;
+        let mut request = tonic::Request::new(ReceiverStream::new(messages));
+        request.metadata_mut().insert("authorization", format!("Bearer {}", token.trim()).parse()?);
+        let mut client = self.connector.connect(address).await?;
+        Ok((outbox, client.attach(request).await.map_err(brief)?.into_inner()))
+    }
+
+    /// Serves one stream. It ends well only with the address of the leader.
+    async fn attend(&mut self, address: &str) -> Result<String> {
+        let (outbox, mut inbox) =
+            timeout(ATTACH_TIMEOUT, self.attach(address)).await.context("attaching")??;
+        let mut epoch = 0;
+        self.sampler.restart();
+        loop {
+            let message = tokio::select! {
+                message = inbox.message() => message.map_err(brief)?,
+                report = self.sampler.next_report() => {
+                    // With no stream left to take it, the inbox is about to say why.
+                    if !outbox.is_closed() {
+                        send(&outbox, FromSidecar::Report { epoch, report })?;
+                    }
+                    continue;
+                }
+            };
+            let Some(message) = message else { bail!("the operator closed the stream") };
+            match ToSidecar::from_wire(message)? {
+                Some(ToSidecar::Leader(address)) => return Ok(address),
+                Some(ToSidecar::Push(push)) => {
+                    self.sampler.stats.is_attached.store(true, Relaxed);
+                    let error = self.apply(&push).err().map(|error| error.to_string());
+                    if error.is_none() {
+                        epoch = push.epoch;
+                    }
+                    send(&outbox, FromSidecar::Ack { epoch: push.epoch, error })?;
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn apply(&mut self, push: &Push) -> Result<()> {
+        self.install(push.plan.as_deref(), push.tuning).inspect_err(|error| {
+            self.sampler.stats.rejected_plans.add(1);
+            error!(%error, "rejected a push; the last good plan stays in force");
+        })?;
+        self.sampler.restart();
+        if let Some(plan) = &push.plan
+            && let Err(error) = self.cache(plan)
+        {
+            warn!(%error, "cannot cache the plan");
+        }
+        Ok(())
+    }
+
+    fn install(&self, document: Option<&str>, tuning: Tuning) -> Result<()> {
+        let Some(document) = document else {
+            return Ok(self.admission.install(self.admission.in_force().0, tuning)?);
+        };
+        let plan = Arc::new(decode_plan(document)?);
+        self.admission.install(plan.clone(), tuning)?;
+        info!(policy = ?plan.policy, mode = ?plan.mode, "plan in force");
+        Ok(())
+    }
+
+    /// By a rename, so that a crash cannot leave half a plan.
+    fn cache(&self, plan: &str) -> std::io::Result<()> {
+        let draft = self.link.cache_file.with_extension("new");
+        std::fs::write(&draft, plan)?;
+        std::fs::rename(draft, &self.link.cache_file)
+    }
+}

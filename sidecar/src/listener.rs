@@ -1,0 +1,62 @@
+//! A listening socket whose `accept` never fails and never spins.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
+use tracing::warn;
+
+const BACKLOG: i32 = 4096;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+pub(crate) struct Listener {
+    socket: TcpListener,
+    pub(crate) address: SocketAddr,
+    is_failing: bool,
+}
+
+impl Listener {
+    pub(crate) fn bind(address: SocketAddr, runtime: &Handle) -> Result<Self> {
+        let _context = runtime.enter();
+        let socket = open(address).with_context(|| format!("listening on {address}"))?;
+        Ok(Self { address: socket.local_addr()?, socket, is_failing: false })
+    }
+
+    pub(crate) async fn accept(&mut self) -> (TcpStream, SocketAddr) {
+        loop {
+            match self.socket.accept().await {
+                Ok(accepted) => {
+                    self.is_failing = false;
+                    return accepted;
+                }
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                // Most likely out of file descriptors, which only time will mend.
+                Err(error) => {
+                    if !std::mem::replace(&mut self.is_failing, true) {
+                        warn!(%error, address = %self.address, "cannot accept connections");
+                    }
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+        }
+    }
+}
+
+fn open(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    // Accepted sockets inherit these, which saves system calls on each connection.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(300)))?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    TcpListener::from_std(socket.into())
+}

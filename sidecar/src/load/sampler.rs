@@ -1,0 +1,79 @@
+//! Turns running counts into a report each second.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use weir_limiter::Report;
+
+use super::Stats;
+use super::cpu::{Processes, node_cores};
+use super::histogram::Snapshot;
+use crate::AppProcesses;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Sampler {
+    pub(crate) stats: Arc<Stats>,
+    app: Option<AppProcesses>,
+    node_cores: u32,
+    last: Sample,
+}
+
+struct Sample {
+    at: Instant,
+    forwarded: u64,
+    completed: u64,
+    refused: u64,
+    latency: Snapshot,
+    queue_wait: Snapshot,
+    processes: Option<Processes>,
+}
+
+impl Sample {
+    fn take(stats: &Stats, app: Option<AppProcesses>) -> Self {
+        Self {
+            processes: app.and_then(Processes::read),
+            at: Instant::now(),
+            forwarded: stats.forwarded.get(),
+            completed: stats.completed.get(),
+            refused: stats.refused.get(),
+            latency: stats.latency.snapshot(),
+            queue_wait: stats.queue_wait.snapshot(),
+        }
+    }
+}
+
+impl Sampler {
+    pub(crate) fn new(stats: Arc<Stats>, app: Option<AppProcesses>) -> Self {
+        Self { last: Sample::take(&stats, app), stats, app, node_cores: node_cores() }
+    }
+
+    /// Begins the interval anew, so that the next report shows only what follows a change.
+    pub(crate) fn restart(&mut self) {
+        self.last = Sample::take(&self.stats, self.app);
+    }
+
+    /// Safe to cancel.
+    pub(crate) async fn next_report(&mut self) -> Report {
+        tokio::time::sleep_until(self.last.at + INTERVAL).await;
+        let then = std::mem::replace(&mut self.last, Sample::take(&self.stats, self.app));
+        let now = &self.last;
+        let interval = now.at - then.at;
+        let cpu = (now.processes.as_ref().zip(then.processes.as_ref()))
+            .map(|(now, then)| now.seconds_since(then) / interval.as_secs_f64());
+        *self.stats.app_cpu.lock() = cpu;
+        Report {
+            interval,
+            forwarded: now.forwarded - then.forwarded,
+            completed: now.completed - then.completed,
+            refused: now.refused - then.refused,
+            in_flight: self.stats.in_flight() as u32,
+            connections: self.stats.connections() as u32,
+            latency: now.latency.p95_since(&then.latency),
+            queue_wait: now.queue_wait.p95_since(&then.queue_wait),
+            cpu,
+            node_cores: self.node_cores,
+        }
+    }
+}

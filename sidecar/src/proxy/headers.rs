@@ -1,0 +1,75 @@
+//! The few headers that a proxy must not pass on as they are.
+
+use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, UPGRADE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, Version};
+
+const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
+const PROXY_CONNECTION: HeaderName = HeaderName::from_static("proxy-connection");
+
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+/// `Transfer-Encoding` stays: hyper frames the body anew, and reads the other codings from it.
+fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let named = tokens(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    // A sender may not talk the proxy out of a message's framing or target.
+    let is_vital = |name: &HeaderName| [CONTENT_LENGTH, TRANSFER_ENCODING, HOST].contains(name);
+    let named: Vec<_> =
+        named.filter(|name| headers.contains_key(name) && !is_vital(name)).collect();
+    for name in named.iter().chain(&[CONNECTION, KEEP_ALIVE, PROXY_CONNECTION]) {
+        headers.remove(name);
+    }
+    if headers.contains_key(TRANSFER_ENCODING) {
+        headers.remove(CONTENT_LENGTH);
+    }
+}
+
+/// Says whether the request asks for an upgrade that may be tunnelled.
+pub(super) fn prepare_request(head: &mut Parts, peer: &str) -> bool {
+    let headers = &mut head.headers;
+    // Every request in an h2c tunnel would escape the limits.
+    let may_upgrade = tokens(headers, CONNECTION)
+        .any(|token| token.eq_ignore_ascii_case(b"upgrade"))
+        && !tokens(headers, UPGRADE).any(|token| token.eq_ignore_ascii_case(b"h2c"));
+    let upgrade = headers.remove(UPGRADE).filter(|_| may_upgrade);
+    let has_trailers =
+        tokens(headers, http::header::TE).any(|t| t.eq_ignore_ascii_case(b"trailers"));
+    remove_hop_by_hop(headers);
+    if has_trailers {
+        headers.insert(http::header::TE, HeaderValue::from_static("trailers"));
+    }
+    append_forwarded_for(headers, peer);
+    // HTTP/1.1 keeps the app's connection open, but it needs a Host.
+    if head.version == Version::HTTP_10 && headers.contains_key(HOST) {
+        head.version = Version::HTTP_11;
+    }
+    let Some(protocols) = upgrade else { return false };
+    headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(UPGRADE, protocols);
+    true
+}
+
+/// As one line, since some apps refuse a second.
+fn append_forwarded_for(headers: &mut HeaderMap, peer: &str) {
+    let mut chain = Vec::with_capacity(64);
+    for line in headers.get_all(X_FORWARDED_FOR).iter().filter(|line| !line.is_empty()) {
+        chain.extend_from_slice(line.as_bytes());
+        chain.extend_from_slice(b", ");
+    }
+    chain.extend_from_slice(peer.as_bytes());
+    if let Ok(chain) = HeaderValue::from_maybe_shared(bytes::Bytes::from(chain)) {
+        headers.insert(X_FORWARDED_FOR, chain);
+    }
+}
+
+pub(super) fn prepare_response<B>(response: &mut Response<B>) {
+    remove_hop_by_hop(response.headers_mut());
+    // An app that speaks HTTP/1.0 need not cost the client its connection.
+    if response.version() == Version::HTTP_10 {
+        *response.version_mut() = Version::HTTP_11;
+    }
+}
