@@ -15,7 +15,7 @@ use tracing::{info, warn};
 use crate::Config;
 use crate::admin::Admin;
 use crate::admission::Admission;
-use crate::control::Control;
+use crate::control;
 use crate::listener::Listener;
 use crate::load::{Sampler, Stats};
 use crate::proxy::Proxy;
@@ -38,7 +38,7 @@ impl Sidecar {
         let stats = Arc::new(Stats::default());
         let admission = Arc::new(Admission::new(stats.clone())?);
         let sampler = Sampler::new(stats.clone(), config.app);
-        let control = Control::new(config.source, admission.clone(), sampler)?;
+        let control = control::start(config.source, admission.clone(), sampler)?;
 
         let requests = match config.threads.get() {
             1 => Builder::new_current_thread().enable_all().build()?,
@@ -67,7 +67,7 @@ impl Sidecar {
             let admin = Admin::new(admission, stats, app, config.probes, handle, draining);
             chores.spawn(admin.serve(listener));
         }
-        chores.spawn(control.run());
+        chores.spawn(control);
 
         let threads = vec![
             run_on_thread("weir-chores", chores, drained.clone().cancelled_owned())?,

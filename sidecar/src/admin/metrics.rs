@@ -59,7 +59,7 @@ impl Page<'_> {
     fn histogram(&mut self, name: &str, help: &str, histogram: &Histogram) -> fmt::Result {
         let snapshot = histogram.snapshot();
         let mut counted = 0;
-        let buckets = BOUNDS_IN_SECONDS.into_iter().chain([f64::MAX]).map(|bound| {
+        let buckets = BOUNDS_IN_SECONDS.into_iter().chain([f64::INFINITY]).map(|bound| {
             let edge = Duration::try_from_secs_f64(bound).unwrap_or(Duration::MAX);
             let below = snapshot.count_below(edge);
             (bound, below - std::mem::replace(&mut counted, below))

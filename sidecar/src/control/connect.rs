@@ -34,6 +34,10 @@ impl Connector {
         for certificate in CertificateDer::pem_slice_iter(operator.ca.as_bytes()) {
             roots.add(certificate.context("reading the operator's CA")?)?;
         }
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but is what kube uses"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut config = rustls::ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])?

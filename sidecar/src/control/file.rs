@@ -18,7 +18,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// A file must rest this long before it is read, since half of a policy can be a valid one.
 const SETTLE: Duration = Duration::from_millis(40);
 
-pub(crate) struct FileControl {
+pub(super) struct FileControl {
     path: PathBuf,
     stamp: Stamp,
     cpu_limit: Option<f64>,

@@ -7,35 +7,26 @@ mod stream;
 use std::sync::Arc;
 
 use anyhow::Result;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 
-pub use connect::Connector;
-
+pub use self::connect::Connector;
+use self::file::FileControl;
+use self::stream::StreamControl;
 use crate::Source;
 use crate::admission::Admission;
 use crate::load::Sampler;
 
-pub(crate) enum Control {
-    File(file::FileControl),
-    Stream(stream::StreamControl),
-}
-
-impl Control {
-    /// Installs the first plan.
-    pub(crate) fn new(source: Source, admission: Arc<Admission>, sampler: Sampler) -> Result<Self> {
-        Ok(match source {
-            Source::File { path, cpu_limit } => {
-                Self::File(file::FileControl::new(path, cpu_limit, admission, sampler)?)
-            }
-            Source::Operator(link) => {
-                Self::Stream(stream::StreamControl::new(*link, admission, sampler)?)
-            }
-        })
-    }
-
-    pub(crate) async fn run(self) {
-        match self {
-            Self::File(control) => control.run().await,
-            Self::Stream(control) => control.run().await,
+/// Installs the first plan, and returns the task that keeps it current.
+pub(crate) fn start(
+    source: Source,
+    admission: Arc<Admission>,
+    sampler: Sampler,
+) -> Result<BoxFuture<'static, ()>> {
+    Ok(match source {
+        Source::File { path, cpu_limit } => {
+            FileControl::new(path, cpu_limit, admission, sampler)?.run().boxed()
         }
-    }
+        Source::Operator(link) => StreamControl::new(*link, admission, sampler)?.run().boxed(),
+    })
 }

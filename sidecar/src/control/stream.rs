@@ -28,7 +28,7 @@ const TUNING_LIFETIME: Duration = Duration::from_secs(60);
 /// Messages that can wait for a slow operator before the stream is given up.
 const OUTBOX: usize = 16;
 
-pub(crate) struct StreamControl {
+pub(super) struct StreamControl {
     link: OperatorLink,
     connector: Connector,
     admission: Arc<Admission>,

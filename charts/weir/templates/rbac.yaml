@@ -1,0 +1,72 @@
+{{- $name := include "weir.name" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "weir.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "weir.clusterMetadata" . | nindent 2 }}
+rules:
+- apiGroups: [weir.dev]
+  resources: [ratelimitpolicies]
+  verbs: [list, watch]
+- apiGroups: [weir.dev]
+  resources: [ratelimitpolicies/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods, services]
+  verbs: [list, watch]
+# For a namespace's Pod Security level.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [{{ $name }}]
+  verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "weir.metadata" . | nindent 2 }}
+rules:
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ $name }}]
+  verbs: [get, patch]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ $name }}]
+  verbs: [get, update]
+{{- range $kind, $metadata := dict "ClusterRole" "weir.clusterMetadata" "Role" "weir.metadata" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- include $metadata $ | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+- {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
+{{- /* Whoever can see or edit a namespace's workloads can do the same to its policies. */}}
+{{- range $role, $verbs := dict "view" (list "get" "list" "watch") "edit" (list "create" "update" "patch" "delete") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $.Release.Name }}-policy-{{ $role }}
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
+rules:
+- apiGroups: [weir.dev]
+  resources: [ratelimitpolicies]
+  verbs: {{ toJson $verbs }}
+{{- end }}

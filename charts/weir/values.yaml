@@ -1,0 +1,42 @@
+# One image holds the operator and the sidecar. Build it with scripts/image.
+image:
+  repository: weir
+  # The chart's appVersion when empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets. Each must exist here and in every namespace with sidecars.
+  pullSecrets: []
+
+crds:
+  # The CRD is upgraded with the chart, and kept on uninstall.
+  enabled: true
+
+operator:
+  replicas: 2
+  logLevel: info
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  podAnnotations: {}
+
+webhook:
+  # With Ignore, pods start with no sidecar while the operator is away, and status says so.
+  # With Fail, pods that opted in wait for it.
+  failurePolicy: Ignore
+  timeoutSeconds: 10
+
+# Defaults for injected sidecars. The pod annotation that overrides each is in brackets.
+sidecar:
+  # [weir.dev/capture] Redirect, Port, or Auto: Port where Pod Security forbids NET_ADMIN.
+  capture: Auto
+  # [weir.dev/app-cpu] Whether to share the pod's process namespace, to read the app's CPU.
+  appCpu: enabled
+  # [weir.dev/sidecar-{cpu,memory}-{request,limit}]
+  resources:
+    requests: {cpu: 50m, memory: 32Mi}
+    limits: {cpu: "1", memory: 256Mi}
+  threads: 1
+  logLevel: info

@@ -1,0 +1,160 @@
+//! Open-loop load: requests go out on schedule, however slowly they are answered.
+
+use std::io::Write;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use http::{StatusCode, Uri};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::sample_app::Totals;
+
+/// A request that finds this many unanswered counts as failed, and is not sent.
+const MAX_OUTSTANDING: u32 = 4000;
+const PATIENCE: Duration = Duration::from_secs(15);
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// An http:// URL
+    url: Uri,
+    /// Requests a second
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=50_000))]
+    rate: u32,
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=600))]
+    seconds: u32,
+    /// Further connections to hold open
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u16).range(..=10_000))]
+    idle_connections: u16,
+    /// Needed for any target but loopback
+    #[arg(long)]
+    i_own_the_target: bool,
+}
+
+/// What came of the requests that ended in one interval.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub served: u64,
+    /// With 429 or 403.
+    pub refused: u64,
+    pub failed: u64,
+    /// The latest that the sample app said of itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub app: Option<Totals>,
+}
+
+#[derive(Clone)]
+pub struct Load {
+    client: Client<HttpConnector, Empty<Bytes>>,
+    tally: Arc<Mutex<Tally>>,
+    outstanding: Arc<Semaphore>,
+}
+
+pub(crate) fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    // With a low limit, requests fail and are counted so.
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+impl Default for Load {
+    fn default() -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        Self {
+            client: Client::builder(TokioExecutor::new())
+                .pool_max_idle_per_host(64)
+                .build(connector),
+            tally: Arc::default(),
+            outstanding: Arc::new(Semaphore::new(MAX_OUTSTANDING as usize)),
+        }
+    }
+}
+
+impl Load {
+    pub async fn get(&self, url: Uri) -> Result<(StatusCode, Bytes)> {
+        let (head, body) = self.client.get(url).await?.into_parts();
+        let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
+        Ok((head.status, body.map_err(anyhow::Error::from_boxed)?.to_bytes()))
+    }
+
+    /// Sends `count` requests, evenly over the second from `start` and over `urls`.
+    pub async fn offer(&self, urls: &[Uri], count: u32, start: Instant) {
+        for (index, url) in (0..count).zip(urls.iter().cycle()) {
+            sleep_until(start + Duration::from_secs(1) * index / count).await;
+            let Ok(place) = self.outstanding.clone().try_acquire_owned() else {
+                self.tally.lock().failed += 1;
+                continue;
+            };
+            let (load, url) = (self.clone(), url.clone());
+            tokio::spawn(async move {
+                let answer = timeout(PATIENCE, load.get(url)).await;
+                load.count(answer.ok().and_then(Result::ok));
+                drop(place);
+            });
+        }
+        sleep_until(start + Duration::from_secs(1)).await;
+    }
+
+    fn count(&self, answer: Option<(StatusCode, Bytes)>) {
+        let mut tally = self.tally.lock();
+        match answer {
+            Some((status, body)) if status.is_success() => {
+                tally.served += 1;
+                let totals = serde_json::from_slice::<Totals>(&body).ok();
+                tally.app = tally.app.into_iter().chain(totals).max_by_key(|app| app.requests);
+            }
+            Some((StatusCode::TOO_MANY_REQUESTS | StatusCode::FORBIDDEN, _)) => tally.refused += 1,
+            _ => tally.failed += 1,
+        }
+    }
+
+    /// Waits for every request to end.
+    pub async fn settle(&self) {
+        _ = self.outstanding.acquire_many(MAX_OUTSTANDING).await;
+    }
+
+    pub fn take_tally(&self) -> Tally {
+        std::mem::take(&mut self.tally.lock())
+    }
+}
+
+pub(crate) async fn run(options: Options) -> Result<()> {
+    let Options { url, rate, seconds, .. } = &options;
+    ensure!(url.scheme_str() == Some("http"), "{url} is not an http:// URL");
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback =
+        host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+    ensure!(
+        is_loopback || options.i_own_the_target,
+        "{host} is not loopback; add --i-own-the-target"
+    );
+    raise_open_file_limit();
+    let mut idle = Vec::new();
+    for _ in 0..options.idle_connections {
+        idle.push(
+            TcpStream::connect((host, url.port_u16().unwrap_or(80))).await.context("connecting")?,
+        );
+    }
+    let (load, start) = (Load::default(), Instant::now());
+    for second in 0..*seconds {
+        load.offer(std::slice::from_ref(url), *rate, start + Duration::from_secs(second.into()))
+            .await;
+        if second + 1 == *seconds {
+            load.settle().await;
+        }
+        writeln!(std::io::stdout(), "{}", serde_json::to_string(&load.take_tally())?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! The operator's own health and metrics.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use crate::control::Role;
+use crate::fleet::Fleet;
+use crate::tls::accept;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub(super) type RetuneCounts = Family<[(&'static str, &'static str); 1], Counter>;
+
+pub(super) struct Admin {
+    fleet: Arc<Mutex<Fleet>>,
+    role: watch::Receiver<Role>,
+    retunes: RetuneCounts,
+    /// What readiness still waits for.
+    pending: Mutex<Option<&'static str>>,
+}
+
+impl Admin {
+    pub(super) fn new(fleet: Arc<Mutex<Fleet>>, role: watch::Receiver<Role>) -> Self {
+        Self { fleet, role, retunes: Family::default(), pending: Mutex::new(Some("starting")) }
+    }
+
+    pub(super) fn set_pending(&self, step: Option<&'static str>) {
+        *self.pending.lock() = step;
+    }
+
+    pub(super) fn retunes(&self) -> RetuneCounts {
+        self.retunes.clone()
+    }
+
+    pub(super) async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(10));
+        loop {
+            let (socket, _) = accept(&listener).await;
+            let admin = self.clone();
+            let service = service_fn(move |request| {
+                std::future::ready(Ok::<_, Infallible>(admin.answer(&request)))
+            });
+            tokio::spawn(http.serve_connection(TokioIo::new(socket), service));
+        }
+    }
+
+    fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
+        let pending = *self.pending.lock();
+        let (status, kind, body) = match (request.uri().path(), pending) {
+            ("/ready", Some(step)) => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", step.into()),
+            ("/ready" | "/live", _) => (StatusCode::OK, "text/plain", "ok\n".into()),
+            ("/metrics", _) => (StatusCode::OK, OPEN_METRICS, self.metrics()),
+            _ => (StatusCode::NOT_FOUND, "text/plain", "try /metrics, /ready or /live\n".into()),
+        };
+        let mut response = Response::new(body.into());
+        *response.status_mut() = status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+        response
+    }
+
+    fn metrics(&self) -> String {
+        let mut registry = Registry::with_prefix("weir_operator");
+        let is_leader = *self.role.borrow() == Role::Leader;
+        let fleet = self.fleet.lock();
+        for (name, help, value) in [
+            ("leader", "1 on the replica that owns the streams", usize::from(is_leader)),
+            ("policies", "RateLimitPolicy objects", fleet.policy_count()),
+            ("sidecars", "Sidecars attached to this replica", fleet.sidecars().count()),
+        ] {
+            registry.register(name, help, ConstGauge::new(value as i64));
+        }
+        drop(fleet);
+        registry.register("retunes", "Changes of a pod's rate or burst", self.retunes.clone());
+        let mut page = String::new();
+        // Writing to a String cannot fail.
+        _ = prometheus_client::encoding::text::encode(&mut page, &registry);
+        page
+    }
+}

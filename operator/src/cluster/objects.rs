@@ -1,0 +1,129 @@
+//! Kubernetes objects, cut down to what the fleet keeps.
+
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, ResourceRequirements, Service};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use weir_protocol::bootstrap::{BOOTSTRAP_VARIABLE, Bootstrap};
+
+use crate::fleet::{
+    Injection, Name, PodId, PodObject, PolicyObject, ServiceObject, Sidecar, Target,
+};
+use crate::inject::{SIDECAR_NAME, SKIPPED_ANNOTATION, quantity};
+
+pub(super) fn name(object: &impl ResourceExt) -> Name {
+    Name { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
+}
+
+pub(super) fn pod_id(pod: &Pod) -> PodId {
+    PodId { namespace: pod.namespace().unwrap_or_default(), uid: pod.uid().unwrap_or_default() }
+}
+
+pub(super) fn policy(object: DynamicObject) -> PolicyObject {
+    PolicyObject {
+        name: name(&object),
+        uid: object.uid().unwrap_or_default(),
+        created: object.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+        generation: object.metadata.generation.unwrap_or_default(),
+        status: serde_json::from_value(object.data["status"].clone()).ok(),
+        spec: object.data["spec"].clone(),
+    }
+}
+
+pub(super) fn pod(pod: Pod) -> PodObject {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let sidecar =
+        match (pod.spec.as_ref().and_then(sidecar), pod.annotations().get(SKIPPED_ANNOTATION)) {
+            (Some(sidecar), _) => Injection::Present(sidecar),
+            (None, Some(why)) => Injection::Skipped(why.chars().take(256).collect()),
+            (None, None) => Injection::Absent,
+        };
+    PodObject {
+        id: pod_id(&pod),
+        name: pod.name_any(),
+        is_terminating: pod.metadata.deletion_timestamp.is_some(),
+        is_ready: conditions
+            .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+        cpu_limit: pod.spec.as_ref().and_then(app_cpu_limit),
+        sidecar,
+        labels: pod.metadata.labels.unwrap_or_default(),
+    }
+}
+
+fn sidecar(spec: &PodSpec) -> Option<Sidecar> {
+    let container = spec.init_containers.iter().flatten().find(|c| c.name == SIDECAR_NAME)?;
+    let variable = container.env.iter().flatten().find(|v| v.name == BOOTSTRAP_VARIABLE)?;
+    let Bootstrap { capture, ports, sees_app, .. } =
+        serde_json::from_str(variable.value.as_ref()?).ok()?;
+    Some(Sidecar { capture, ports, sees_app })
+}
+
+/// What all of the processes that the sidecar counts may use together. Never the request.
+fn app_cpu_limit(spec: &PodSpec) -> Option<f64> {
+    let limit = |resources: &Option<ResourceRequirements>| {
+        quantity::parse(&resources.as_ref()?.limits.as_ref()?.get("cpu")?.0)
+            .filter(|cores| *cores > 0.0)
+    };
+    let is_other_sidecar = |c: &&Container| c.restart_policy.is_some() && c.name != SIDECAR_NAME;
+    let running = spec
+        .containers
+        .iter()
+        .chain(spec.init_containers.iter().flatten().filter(is_other_sidecar));
+    let of_containers: Option<f64> = running.map(|container| limit(&container.resources)).sum();
+    of_containers.into_iter().chain(limit(&spec.resources)).reduce(f64::min)
+}
+
+pub(super) fn service(service: Service) -> ServiceObject {
+    let name = name(&service);
+    let spec = service.spec.unwrap_or_default();
+    let targets = spec.ports.into_iter().flatten().map(|port| {
+        port.protocol.is_none_or(|protocol| protocol == "TCP").then_some(match port.target_port {
+            Some(IntOrString::String(name)) => Target::Name(name),
+            Some(IntOrString::Int(number)) => Target::Number(number),
+            None => Target::Number(port.port),
+        })
+    });
+    ServiceObject {
+        name,
+        targets: targets.collect(),
+        selector: spec.selector.unwrap_or_default(),
+        is_headless: spec.cluster_ip.is_some_and(|ip| ip == "None"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn limit_of(spec: Value) -> Option<f64> {
+        app_cpu_limit(&serde_json::from_value(spec).unwrap())
+    }
+
+    #[test]
+    fn the_cpu_limit_is_that_of_everything_that_runs_beside_the_sidecar() {
+        let limited =
+            |name: &str, cpu: &str| json!({"name": name, "resources": {"limits": {"cpu": cpu}}});
+        let native = |mut container: Value| {
+            container["restartPolicy"] = "Always".into();
+            container
+        };
+        let init = [
+            limited("setup", "8"),
+            native(limited("mesh", "250m")),
+            native(limited(SIDECAR_NAME, "1")),
+        ];
+        assert_eq!(
+            limit_of(json!({"containers": [limited("app", "500m")], "initContainers": init})),
+            Some(0.75)
+        );
+
+        let requested = json!({"name": "b", "resources": {"requests": {"cpu": "1"}}});
+        assert_eq!(limit_of(json!({"containers": [limited("a", "1"), requested]})), None);
+        assert_eq!(
+            limit_of(json!({"containers": [requested], "resources": {"limits": {"cpu": "2"}}})),
+            Some(2.0)
+        );
+    }
+}

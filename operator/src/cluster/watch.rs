@@ -1,0 +1,107 @@
+//! Feeds the fleet from watches of policies, pods and Services.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use kube::api::{ApiResource, DynamicObject};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{Config, Event, watcher};
+use kube::{Api, Client, Resource};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tracing::warn;
+use weir_policy::RateLimitPolicy;
+
+use super::objects;
+use crate::fleet::Fleet;
+
+/// How one kind of object enters and leaves the fleet.
+struct Feed<K, Id> {
+    api: Api<K>,
+    config: Config,
+    id: fn(&K) -> Id,
+    apply: fn(&mut Fleet, K),
+    remove: fn(&mut Fleet, &Id),
+}
+
+/// Returns once every kind has been listed in full.
+pub(super) async fn start(client: &Client, fleet: &Arc<Mutex<Fleet>>, tasks: &mut JoinSet<()>) {
+    let policies = Feed {
+        api: Api::<DynamicObject>::all_with(
+            client.clone(),
+            &ApiResource::erase::<RateLimitPolicy>(&()),
+        ),
+        config: Config::default(),
+        id: objects::name,
+        apply: |fleet, policy| fleet.apply_policy(objects::policy(policy)),
+        remove: Fleet::remove_policy,
+    };
+    let pods = Feed {
+        api: Api::all(client.clone()),
+        config: Config::default().fields("status.phase!=Succeeded,status.phase!=Failed"),
+        id: objects::pod_id,
+        apply: |fleet, pod| fleet.apply_pod(objects::pod(pod)),
+        remove: Fleet::remove_pod,
+    };
+    let services = Feed {
+        api: Api::all(client.clone()),
+        config: Config::default(),
+        id: objects::name,
+        apply: |fleet, service| fleet.apply_service(objects::service(service)),
+        remove: Fleet::remove_service,
+    };
+    for listed in
+        [policies.spawn(fleet, tasks), pods.spawn(fleet, tasks), services.spawn(fleet, tasks)]
+    {
+        _ = listed.await;
+    }
+}
+
+impl<K, Id> Feed<K, Id>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    Id: Clone + Eq + Hash + Send + 'static,
+{
+    fn spawn(self, fleet: &Arc<Mutex<Fleet>>, tasks: &mut JoinSet<()>) -> oneshot::Receiver<()> {
+        let (listed, receiver) = oneshot::channel();
+        tasks.spawn(self.run(fleet.clone(), listed));
+        receiver
+    }
+
+    async fn run(self, fleet: Arc<Mutex<Fleet>>, listed: oneshot::Sender<()>) {
+        let mut listed = Some(listed);
+        let mut known = HashSet::new();
+        // Known before a relist, and not yet seen in it.
+        let mut unconfirmed = HashSet::new();
+        let mut events = watcher(self.api, self.config).default_backoff().boxed();
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => unconfirmed.clone_from(&known),
+                Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                    let id = (self.id)(&object);
+                    unconfirmed.remove(&id);
+                    known.insert(id);
+                    (self.apply)(&mut fleet.lock(), object);
+                }
+                Ok(Event::Delete(object)) => {
+                    let id = (self.id)(&object);
+                    known.remove(&id);
+                    (self.remove)(&mut fleet.lock(), &id);
+                }
+                Ok(Event::InitDone) => {
+                    for id in std::mem::take(&mut unconfirmed) {
+                        known.remove(&id);
+                        (self.remove)(&mut fleet.lock(), &id);
+                    }
+                    listed.take().map(|listed| listed.send(()));
+                }
+                Err(error) => warn!(%error, "a watch failed, and will be tried again"),
+            }
+        }
+    }
+}

@@ -1,0 +1,333 @@
+//! Which pod gets which plan, and what is true of each policy.
+//!
+//! Watches and streams feed the [`Fleet`]. It does no I/O and reads no clock.
+
+mod objects;
+mod policy;
+mod services;
+mod session;
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::{Arc, LazyLock};
+
+use k8s_openapi::jiff::Timestamp;
+use tokio::sync::watch;
+use weir_limiter::{Plan, Report, Retune, Tuning};
+use weir_policy::status::RateLimitPolicyStatus;
+use weir_protocol::{FromSidecar, Hello};
+
+pub use self::objects::*;
+pub use self::policy::Planned;
+use self::policy::Policy;
+pub use self::session::Desired;
+use self::session::Session;
+
+/// Retunes that wait to be taken; the oldest go first.
+const MAX_NOTICES: usize = 1024;
+
+static PASS_THROUGH: LazyLock<Arc<Planned>> =
+    LazyLock::new(|| Arc::new(Planned::new(Plan::default())));
+
+#[derive(Debug, Default)]
+pub struct Fleet {
+    namespaces: HashMap<String, Namespace>,
+    /// Policies whose status may have changed.
+    stale: BTreeSet<Name>,
+    notices: VecDeque<Notice>,
+    sessions_opened: u64,
+}
+
+#[derive(Debug, Default)]
+struct Namespace {
+    policies: BTreeMap<String, Policy>,
+    /// By UID.
+    pods: BTreeMap<String, Pod>,
+    services: BTreeMap<String, ServiceObject>,
+}
+
+#[derive(Debug)]
+struct Pod {
+    object: PodObject,
+    /// The policies that select it, oldest first.
+    policies: Vec<String>,
+    session: Option<Session>,
+}
+
+/// Names one stream. A pod's next stream makes it void.
+#[derive(Clone, Debug)]
+pub struct SessionId {
+    pod: PodId,
+    number: u64,
+}
+
+pub struct Attachment {
+    pub session: SessionId,
+    /// Closed when the pod is deleted, or attaches again.
+    pub desired: watch::Receiver<Option<Desired>>,
+}
+
+/// A retune that has happened.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub policy: Name,
+    pub policy_uid: String,
+    pub pod: String,
+    pub retune: Retune,
+    /// False when this policy had an Event for the same reason just now.
+    pub merits_event: bool,
+}
+
+/// A status that differs from the one that the API server holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StatusUpdate {
+    pub policy: Name,
+    pub uid: String,
+    pub status: RateLimitPolicyStatus,
+}
+
+/// An attached sidecar, as last heard from.
+#[derive(Clone, Debug)]
+pub struct SidecarView<'a> {
+    pub pod: &'a PodObject,
+    pub enforcing: Option<(&'a Plan, Tuning)>,
+    pub report: Option<&'a Report>,
+}
+
+fn selecting(policies: &BTreeMap<String, Policy>, labels: &Labels) -> Vec<String> {
+    let mut found: Vec<_> = policies.iter().filter(|(_, p)| p.selector.matches(labels)).collect();
+    found.sort_by_key(|(name, policy)| (policy.created, *name));
+    found.into_iter().map(|(name, _)| name.clone()).collect()
+}
+
+/// The oldest of `names` that has a plan.
+fn holder<'a>(
+    policies: &'a BTreeMap<String, Policy>,
+    names: &'a [String],
+) -> Option<(&'a str, &'a Arc<Planned>)> {
+    names.iter().find_map(|name| Some((name.as_str(), policies.get(name)?.planned.as_ref()?)))
+}
+
+impl Pod {
+    fn mark_stale(&self, stale: &mut BTreeSet<Name>) {
+        let namespace = &self.object.id.namespace;
+        let name = |name: &String| Name { namespace: namespace.clone(), name: name.clone() };
+        stale.extend(self.policies.iter().map(name));
+    }
+
+    fn reassign(&mut self, policies: &BTreeMap<String, Policy>, stale: &mut BTreeSet<Name>) {
+        self.mark_stale(stale);
+        self.policies = selecting(policies, &self.object.labels);
+        self.mark_stale(stale);
+        let Some(session) = &mut self.session else { return };
+        match holder(policies, &self.policies) {
+            Some((_, planned)) => session.assign(planned),
+            // A policy that was already invalid when this process started may have left the
+            // sidecar with a good plan. That stays.
+            None if !self.policies.is_empty() && session.desired().is_none() => {}
+            None => session.assign(&PASS_THROUGH),
+        }
+    }
+}
+
+impl Fleet {
+    pub fn apply_policy(&mut self, object: PolicyObject) {
+        let name = object.name.clone();
+        let namespace = self.namespaces.entry(name.namespace.clone()).or_default();
+        if namespace.policies.entry(name.name.clone()).or_default().update(object) {
+            self.reassign_for(&name);
+        }
+        self.stale.insert(name);
+    }
+
+    pub fn remove_policy(&mut self, name: &Name) {
+        if let Some(namespace) = self.namespaces.get_mut(&name.namespace) {
+            namespace.policies.remove(&name.name);
+        }
+        self.reassign_for(name);
+        self.forget_if_empty(&name.namespace);
+    }
+
+    fn reassign_for(&mut self, name: &Name) {
+        let Some(Namespace { policies, pods, .. }) = self.namespaces.get_mut(&name.namespace)
+        else {
+            return;
+        };
+        let selector = policies.get(&name.name).map(|policy| &policy.selector);
+        for pod in pods.values_mut() {
+            let is_selected = selector.is_some_and(|selector| selector.matches(&pod.object.labels));
+            if is_selected || pod.policies.contains(&name.name) {
+                pod.reassign(policies, &mut self.stale);
+            }
+        }
+    }
+
+    pub fn apply_pod(&mut self, object: PodObject) {
+        let namespace = self.namespaces.entry(object.id.namespace.clone()).or_default();
+        if namespace.pods.get(&object.id.uid).is_some_and(|pod| pod.object == object) {
+            return;
+        }
+        let new = || Pod { object: object.clone(), policies: Vec::new(), session: None };
+        let pod = namespace.pods.entry(object.id.uid.clone()).or_insert_with(new);
+        pod.object = object;
+        pod.reassign(&namespace.policies, &mut self.stale);
+    }
+
+    pub fn remove_pod(&mut self, id: &PodId) {
+        if let Some(pod) =
+            self.namespaces.get_mut(&id.namespace).and_then(|n| n.pods.remove(&id.uid))
+        {
+            pod.mark_stale(&mut self.stale);
+        }
+        self.forget_if_empty(&id.namespace);
+    }
+
+    pub fn apply_service(&mut self, object: ServiceObject) {
+        let name = object.name.clone();
+        let namespace = self.namespaces.entry(name.namespace.clone()).or_default();
+        namespace.services.insert(name.name, object);
+        self.mark_namespace_stale(&name.namespace);
+    }
+
+    pub fn remove_service(&mut self, name: &Name) {
+        if let Some(namespace) = self.namespaces.get_mut(&name.namespace) {
+            namespace.services.remove(&name.name);
+        }
+        self.mark_namespace_stale(&name.namespace);
+        self.forget_if_empty(&name.namespace);
+    }
+
+    fn mark_namespace_stale(&mut self, namespace: &str) {
+        let names = self.namespaces.get(namespace).into_iter().flat_map(|n| n.policies.keys());
+        self.stale
+            .extend(names.map(|name| Name { namespace: namespace.into(), name: name.clone() }));
+    }
+
+    fn forget_if_empty(&mut self, namespace: &str) {
+        let is_empty =
+            |n: &Namespace| n.policies.is_empty() && n.pods.is_empty() && n.services.is_empty();
+        if self.namespaces.get(namespace).is_some_and(is_empty) {
+            self.namespaces.remove(namespace);
+        }
+    }
+
+    /// The plan for a pod that is about to be created.
+    pub fn starting_plan(&self, namespace: &str, labels: &Labels) -> Arc<Planned> {
+        let held = self.namespaces.get(namespace).and_then(|Namespace { policies, .. }| {
+            holder(policies, &selecting(policies, labels)).map(|(_, planned)| planned.clone())
+        });
+        held.unwrap_or_else(|| PASS_THROUGH.clone())
+    }
+
+    /// `None` for a pod that the fleet has not been told of.
+    pub fn attach(&mut self, id: PodId, hello: Hello) -> Option<Attachment> {
+        let namespace = self.namespaces.get_mut(&id.namespace)?;
+        let pod = namespace.pods.get_mut(&id.uid)?;
+        self.sessions_opened += 1;
+        let (session, desired) = Session::new(self.sessions_opened, hello);
+        pod.session = Some(session);
+        pod.reassign(&namespace.policies, &mut self.stale);
+        Some(Attachment { session: SessionId { pod: id, number: self.sessions_opened }, desired })
+    }
+
+    pub fn detach(&mut self, id: &SessionId) {
+        let namespace = self.namespaces.get_mut(&id.pod.namespace);
+        if let Some(pod) = namespace.and_then(|namespace| namespace.pods.get_mut(&id.pod.uid))
+            && pod.session.take_if(|session| session.number == id.number).is_some()
+        {
+            pod.mark_stale(&mut self.stale);
+        }
+    }
+
+    /// Whatever a sidecar says can change only its own pod's tuning.
+    pub fn receive(&mut self, id: &SessionId, message: FromSidecar, now: Timestamp) {
+        let Some(namespace) = self.namespaces.get_mut(&id.pod.namespace) else { return };
+        let Some(pod) = namespace.pods.get_mut(&id.pod.uid) else { return };
+        let Some(session) = pod.session.as_mut().filter(|s| s.number == id.number) else { return };
+        let was_blind = session.cannot_read_cpu();
+        let retunes = match message {
+            FromSidecar::Hello(_) => return,
+            FromSidecar::Ack { epoch, error } => {
+                session.acknowledge(epoch, error);
+                return pod.mark_stale(&mut self.stale);
+            }
+            FromSidecar::Report { epoch, report } => {
+                session.observe(epoch, report, pod.object.cpu_limit)
+            }
+        };
+        if was_blind != session.cannot_read_cpu() {
+            pod.mark_stale(&mut self.stale);
+        }
+        for retune in retunes {
+            let Some((name, _)) = holder(&namespace.policies, &pod.policies) else { return };
+            let name = Name { namespace: id.pod.namespace.clone(), name: name.into() };
+            let Some(policy) = namespace.policies.get_mut(&name.name) else { return };
+            if self.notices.len() >= MAX_NOTICES {
+                self.notices.pop_front();
+            }
+            self.notices.push_back(Notice {
+                merits_event: policy.record(&pod.object.name, &retune, now),
+                policy: name,
+                policy_uid: policy.uid.clone(),
+                pod: pod.object.name.clone(),
+                retune,
+            });
+        }
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        self.notices.drain(..).collect()
+    }
+
+    /// The statuses to write. Each is taken as written unless [`Self::status_failed`] is called.
+    ///
+    /// While `settling`, sidecars are still finding a new leader, so their absence is no news,
+    /// and only edited policies are told about.
+    pub fn take_statuses(&mut self, settling: bool, now: Timestamp) -> Vec<StatusUpdate> {
+        let mut updates = Vec::new();
+        for name in std::mem::take(&mut self.stale) {
+            let Some(namespace) = self.namespaces.get_mut(&name.namespace) else { continue };
+            let Some(policy) = namespace.policies.get(&name.name) else { continue };
+            let published = policy.published.as_ref();
+            if settling && published.is_some_and(|s| s.observed_generation == policy.generation) {
+                self.stale.insert(name);
+                continue;
+            }
+            let status = status::of(&name, policy, namespace, now);
+            if let Some(policy) = namespace.policies.get_mut(&name.name)
+                && policy.published.replace(status.clone()).as_ref() != Some(&status)
+            {
+                updates.push(StatusUpdate { policy: name, uid: policy.uid.clone(), status });
+            }
+        }
+        updates
+    }
+
+    pub fn status_failed(&mut self, name: Name) {
+        let namespace = self.namespaces.get_mut(&name.namespace);
+        let policy = namespace.and_then(|namespace| namespace.policies.get_mut(&name.name));
+        if let Some(published) = policy.and_then(|policy| policy.published.as_mut()) {
+            // No real status has this, so the next one will differ.
+            published.observed_generation = -1;
+            self.stale.insert(name);
+        }
+    }
+
+    pub fn policy_count(&self) -> usize {
+        self.namespaces.values().map(|namespace| namespace.policies.len()).sum()
+    }
+
+    pub fn sidecars(&self) -> impl Iterator<Item = SidecarView<'_>> {
+        self.namespaces.values().flat_map(|namespace| namespace.pods.values()).filter_map(|pod| {
+            let session = pod.session.as_ref()?;
+            Some(SidecarView {
+                pod: &pod.object,
+                enforcing: session
+                    .acknowledged
+                    .as_ref()
+                    .map(|acked| (&acked.plan.plan, acked.tuning)),
+                report: session.last_report.as_ref(),
+            })
+        })
+    }
+}

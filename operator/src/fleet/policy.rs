@@ -1,0 +1,119 @@
+//! One policy: its last good plan, and what has been said about it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use weir_limiter::{Plan, Reason, Retune};
+use weir_policy::status::{RateLimitPolicyStatus, RetuneRecord};
+use weir_policy::{Selector, compile_json};
+
+use super::PolicyObject;
+
+/// For each policy and reason.
+const EVENT_GAP: SignedDuration = SignedDuration::from_secs(30);
+
+/// A plan and its encoding, shared by every pod that has it.
+#[derive(Debug, PartialEq)]
+pub struct Planned {
+    pub plan: Plan,
+    pub document: Arc<str>,
+}
+
+impl Planned {
+    pub(super) fn new(plan: Plan) -> Self {
+        Self { document: weir_protocol::encode_plan(&plan).into(), plan }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Policy {
+    pub(super) uid: String,
+    pub(super) created: Timestamp,
+    pub(super) generation: i64,
+    pub(super) selector: Selector,
+    /// From the latest generation that compiled.
+    pub(super) planned: Option<Arc<Planned>>,
+    pub(super) warnings: Vec<String>,
+    /// Why the current generation did not.
+    pub(super) error: Option<String>,
+    pub(super) last_retune: Option<RetuneRecord>,
+    pub(super) last_cut: Option<RetuneRecord>,
+    /// The status that the API server holds.
+    pub(super) published: Option<RateLimitPolicyStatus>,
+    last_events: BTreeMap<Reason, Timestamp>,
+}
+
+impl Policy {
+    /// Says whether the spec is new.
+    pub(super) fn update(&mut self, object: PolicyObject) -> bool {
+        if self.uid != object.uid {
+            *self = Self {
+                uid: object.uid,
+                created: object.created,
+                generation: -1,
+                ..Self::default()
+            };
+        }
+        if let Some(status) = &object.status {
+            // Another replica may have been leading.
+            keep_later(&mut self.last_retune, &status.last_retune);
+            keep_later(&mut self.last_cut, &status.last_cut);
+        }
+        self.published = object.status;
+        if std::mem::replace(&mut self.generation, object.generation) == object.generation {
+            return false;
+        }
+        match compile_json(&object.name.name, &object.spec) {
+            Ok(compiled) => {
+                (self.selector, self.warnings, self.error) =
+                    (compiled.selector, compiled.warnings, None);
+                if self.planned.as_ref().is_none_or(|planned| planned.plan != compiled.plan) {
+                    self.planned = Some(Arc::new(Planned::new(compiled.plan)));
+                }
+            }
+            Err(error) => {
+                self.error = Some(error.to_string());
+                if self.planned.is_none() {
+                    self.selector =
+                        Selector::deserialize(&object.spec["selector"]).unwrap_or_default();
+                }
+            }
+        }
+        true
+    }
+
+    /// Says whether the retune is worth an Event too.
+    pub(super) fn record(&mut self, pod: &str, retune: &Retune, now: Timestamp) -> bool {
+        let record = RetuneRecord {
+            time: whole_seconds(now),
+            pod: pod.into(),
+            reason: retune.reason.as_str().into(),
+            message: retune.message.clone(),
+        };
+        if retune.reason.is_cut() {
+            self.last_cut = Some(record.clone());
+        }
+        self.last_retune = Some(record);
+        let last = self.last_events.get(&retune.reason);
+        let is_due = last.is_none_or(|last| now.duration_since(*last) >= EVENT_GAP);
+        if is_due {
+            self.last_events.insert(retune.reason, now);
+        }
+        is_due
+    }
+}
+
+fn keep_later(ours: &mut Option<RetuneRecord>, theirs: &Option<RetuneRecord>) {
+    let time = |record: &Option<RetuneRecord>| record.as_ref().map(|record| record.time.0);
+    if time(theirs) > time(ours) {
+        ours.clone_from(theirs);
+    }
+}
+
+/// As the API server stores it, so that what is read back compares equal.
+pub(super) fn whole_seconds(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
+}

@@ -1,0 +1,107 @@
+//! One sidecar's stream: what it has been told, what it has acknowledged, and its tuner.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use weir_limiter::{Report, Retune, Tuner, Tuning};
+use weir_protocol::Hello;
+
+use super::Planned;
+
+/// What a sidecar should be enforcing.
+#[derive(Clone, Debug)]
+pub struct Desired {
+    pub epoch: u64,
+    pub plan: Arc<Planned>,
+    pub tuning: Tuning,
+}
+
+#[derive(Debug)]
+pub(super) struct Session {
+    pub(super) number: u64,
+    capabilities: Vec<String>,
+    desired: watch::Sender<Option<Desired>>,
+    tuner: Tuner,
+    pub(super) acknowledged: Option<Desired>,
+    pub(super) trouble: Option<Trouble>,
+    pub(super) last_report: Option<Report>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Trouble {
+    Rejected(String),
+    Lacks(&'static str),
+}
+
+impl Session {
+    pub(super) fn new(number: u64, hello: Hello) -> (Self, watch::Receiver<Option<Desired>>) {
+        let (desired, receiver) = watch::channel(None);
+        let session = Self {
+            number,
+            capabilities: hello.capabilities,
+            desired,
+            tuner: Tuner::resuming(hello.tuning),
+            acknowledged: None,
+            trouble: None,
+            last_report: None,
+        };
+        (session, receiver)
+    }
+
+    pub(super) fn desired(&self) -> Option<Desired> {
+        self.desired.borrow().clone()
+    }
+
+    /// Pushes only on a real change.
+    pub(super) fn assign(&mut self, planned: &Arc<Planned>) {
+        let previous = self.desired();
+        let needs = weir_protocol::needs(&planned.plan);
+        if let Some(lacking) = needs.into_iter().find(|n| !self.capabilities.iter().any(|c| c == n))
+        {
+            self.trouble = Some(Trouble::Lacks(lacking));
+            return;
+        }
+        self.trouble.take_if(|trouble| matches!(trouble, Trouble::Lacks(_)));
+        if previous.as_ref().is_some_and(|previous| Arc::ptr_eq(&previous.plan, planned)) {
+            return;
+        }
+        let old_plan = previous.as_ref().map_or(&planned.plan, |previous| &previous.plan.plan);
+        self.tuner.replan(old_plan, &planned.plan);
+        self.trouble = None;
+        self.push(planned.clone());
+    }
+
+    fn push(&mut self, plan: Arc<Planned>) {
+        let epoch = self.desired().map_or(1, |desired| desired.epoch + 1);
+        self.desired.send_replace(Some(Desired { epoch, plan, tuning: self.tuner.tuning() }));
+    }
+
+    pub(super) fn acknowledge(&mut self, epoch: u64, error: Option<String>) {
+        let Some(desired) = self.desired().filter(|desired| desired.epoch == epoch) else { return };
+        match error {
+            Some(error) => self.trouble = Some(Trouble::Rejected(error)),
+            None => self.acknowledged = Some(desired),
+        }
+    }
+
+    /// A report from before the last change says nothing about that change, and is ignored.
+    pub(super) fn observe(
+        &mut self,
+        epoch: u64,
+        report: Report,
+        cpu_limit: Option<f64>,
+    ) -> Vec<Retune> {
+        let report = self.last_report.insert(report);
+        let current = self.desired.borrow().clone().filter(|desired| desired.epoch == epoch);
+        let Some(desired) = current else { return Vec::new() };
+        let retunes = self.tuner.observe(&desired.plan.plan, report, cpu_limit);
+        if !retunes.is_empty() {
+            self.push(desired.plan);
+        }
+        retunes
+    }
+
+    pub(super) fn cannot_read_cpu(&self) -> bool {
+        self.last_report.as_ref().is_some_and(|report| report.cpu.is_none())
+    }
+}

@@ -1,0 +1,225 @@
+//! A policy's status: what its pods' sidecars have acknowledged, and why the rest have not.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::jiff::Timestamp;
+use weir_limiter::plan::{Cpu, Mode};
+use weir_limiter::{Plan, Tuning};
+use weir_policy::status::{Parameters, RateLimitPolicyStatus};
+
+use super::policy::{Policy, whole_seconds};
+use super::session::Trouble;
+use super::{Injection, Name, Namespace, Pod, holder, services};
+
+const MAX_ADVICE: usize = 16;
+const MAX_MESSAGE_CHARS: usize = 2000;
+
+/// Why a pod is not protected. The reason shown is the first that any pod has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Gap {
+    PlanRejected,
+    SidecarTooOld,
+    NoSidecar,
+    ServiceBypass,
+    Conflict,
+    SidecarDetached,
+    Pending,
+}
+
+/// What the pods of one policy add up to.
+#[derive(Default)]
+struct Survey {
+    matched: u32,
+    protected: u32,
+    /// For each gap, how many pods have it and an account of the first.
+    gaps: BTreeMap<Gap, (u32, String)>,
+    lowest: Option<Tuning>,
+    /// A pod that should see its app's CPU and does not.
+    blind: Option<String>,
+    advice: BTreeSet<String>,
+}
+
+pub(super) fn of(
+    name: &Name,
+    policy: &Policy,
+    namespace: &Namespace,
+    now: Timestamp,
+) -> RateLimitPolicyStatus {
+    let mut survey = Survey::default();
+    let is_ours = |pod: &&Pod| !pod.object.is_terminating && pod.policies.contains(&name.name);
+    for pod in namespace.pods.values().filter(is_ours) {
+        survey.matched += 1;
+        match survey.visit(&name.name, pod, namespace) {
+            Ok(()) => survey.protected += 1,
+            Err((gap, account)) => {
+                let first = || (0, format!("pod {} {account}", pod.object.name));
+                survey.gaps.entry(gap).or_insert_with(first).0 += 1;
+            }
+        }
+    }
+    let plan = policy.planned.as_ref().map(|planned| &planned.plan);
+    let condition = |kind: &str, (holds, reason, message): (bool, String, String)| {
+        let status = if holds { "True" } else { "False" };
+        let mut before = policy.published.iter().flat_map(|published| &published.conditions);
+        let unchanged = before.find(|old| old.type_ == kind && old.status == status);
+        Condition {
+            type_: kind.into(),
+            status: status.into(),
+            reason,
+            message: message.chars().take(MAX_MESSAGE_CHARS).collect(),
+            observed_generation: Some(policy.generation),
+            last_transition_time: unchanged
+                .map_or_else(|| whole_seconds(now), |old| old.last_transition_time.clone()),
+        }
+    };
+    RateLimitPolicyStatus {
+        observed_generation: policy.generation,
+        conditions: vec![
+            condition("Accepted", accepted(policy)),
+            condition("Programmed", survey.programmed(policy)),
+            condition("Degraded", survey.degraded(policy)),
+        ],
+        pods_matched: survey.matched,
+        pods_protected: survey.protected,
+        derived: plan.and_then(|plan| Parameters::of(plan, Tuning::NONE)),
+        effective: (plan.filter(|plan| plan.mode == Mode::Enforce).zip(survey.lowest))
+            .and_then(|(plan, tuning)| Parameters::of(plan, tuning)),
+        last_retune: policy.last_retune.clone(),
+        last_cut: policy.last_cut.clone(),
+        advice: policy.warnings.iter().cloned().chain(survey.advice).take(MAX_ADVICE).collect(),
+    }
+}
+
+type Finding = (bool, String, String);
+
+fn finding(holds: bool, reason: &str, message: impl Into<String>) -> Finding {
+    (holds, reason.into(), message.into())
+}
+
+fn accepted(policy: &Policy) -> Finding {
+    match &policy.error {
+        Some(error) => finding(false, "Invalid", error),
+        None => finding(true, "Accepted", "the policy is valid"),
+    }
+}
+
+impl Survey {
+    fn visit(&mut self, name: &str, pod: &Pod, namespace: &Namespace) -> Result<(), (Gap, String)> {
+        let planned = match holder(&namespace.policies, &pod.policies) {
+            Some((holder, planned)) if holder == name => planned,
+            Some((holder, _)) => {
+                return Err((Gap::Conflict, format!("is held by the older policy {holder}")));
+            }
+            None => return Err((Gap::Pending, "has no valid plan to enforce".into())),
+        };
+        let sidecar = match &pod.object.sidecar {
+            Injection::Present(sidecar) => sidecar,
+            Injection::Skipped(why) => {
+                return Err((Gap::NoSidecar, format!("has no sidecar: {why}")));
+            }
+            Injection::Absent => {
+                let account = "has no sidecar: label its namespace or its template \
+                               weir.dev/inject=enabled, and restart it";
+                return Err((Gap::NoSidecar, account.into()));
+            }
+        };
+        let session = match &pod.session {
+            Some(session) => session,
+            None if pod.object.is_ready => {
+                let account =
+                    "is not attached to the operator, and enforces the last plan that it got";
+                return Err((Gap::SidecarDetached, account.into()));
+            }
+            None => return Err((Gap::Pending, "is starting".into())),
+        };
+        match &session.trouble {
+            Some(Trouble::Rejected(why)) => {
+                return Err((Gap::PlanRejected, format!("rejected the plan: {why}")));
+            }
+            Some(Trouble::Lacks(capability)) => {
+                let account =
+                    format!("has a sidecar that lacks {capability}: restart it to upgrade");
+                return Err((Gap::SidecarTooOld, account));
+            }
+            None => {}
+        }
+        let acknowledged = session.acknowledged.as_ref().filter(|a| Arc::ptr_eq(&a.plan, planned));
+        let tuning =
+            acknowledged.ok_or((Gap::Pending, "has yet to acknowledge the plan".into()))?.tuning;
+        let lowest = self.lowest.get_or_insert(tuning);
+        *lowest =
+            Tuning { rate: lowest.rate.min(tuning.rate), burst: lowest.burst.min(tuning.burst) };
+
+        if is_retuned(&planned.plan) {
+            self.advice.extend(cpu_advice(&planned.plan, pod, sidecar.sees_app).map(Into::into));
+            if sidecar.sees_app && session.cannot_read_cpu() {
+                self.blind.get_or_insert_with(|| pod.object.name.clone());
+            }
+        }
+        let services = services::selecting(namespace.services.values(), &pod.object);
+        self.advice.extend(services::advice(&services, sidecar));
+        match services::bypass(&services, sidecar) {
+            Some(account) => Err((Gap::ServiceBypass, format!("is not shielded: {account}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn programmed(&self, policy: &Policy) -> Finding {
+        let counts = format!("{} of {} pods", self.protected, self.matched);
+        let mode = policy.planned.as_ref().map(|planned| planned.plan.mode);
+        match (self.gaps.first_key_value(), mode) {
+            _ if policy.error.is_some() => {
+                finding(false, "Invalid", "this generation is not enforced; see Accepted")
+            }
+            _ if self.matched == 0 => finding(false, "NoPods", "the selector matches no pod"),
+            (Some((gap, (count, account))), _) => {
+                let others =
+                    if *count > 1 { format!(" (and {} more)", count - 1) } else { String::new() };
+                finding(
+                    false,
+                    &format!("{gap:?}"),
+                    format!("{counts} are protected{others}; {account}"),
+                )
+            }
+            (None, Some(Mode::Shadow)) => {
+                finding(true, "Shadow", format!("{counts} count what they would refuse"))
+            }
+            (None, Some(Mode::Bypass)) => {
+                finding(true, "Bypass", format!("{counts} limit nothing"))
+            }
+            (None, _) => finding(true, "Enforced", format!("{counts} enforce this generation")),
+        }
+    }
+
+    fn degraded(&self, policy: &Policy) -> Finding {
+        if policy.error.is_some() && policy.planned.is_some() {
+            finding(true, "StalePlan", "the last valid generation stays in force")
+        } else if let Some((_, account)) = self.gaps.get(&Gap::SidecarDetached) {
+            finding(true, "SidecarDetached", account)
+        } else if let Some(pod) = &self.blind {
+            finding(true, "CpuUnreadable", format!("pod {pod} cannot read its app's CPU"))
+        } else {
+            finding(false, "Healthy", "nothing is impaired")
+        }
+    }
+}
+
+fn is_retuned(plan: &Plan) -> bool {
+    plan.mode == Mode::Enforce && plan.pod_rate().is_some()
+}
+
+fn cpu_advice(plan: &Plan, pod: &Pod, sees_app: bool) -> Option<&'static str> {
+    let is_share = matches!(plan.feedback.cpu_above, Cpu::Share(_));
+    if !sees_app {
+        Some("CPU feedback is off for pods that share no process namespace; set feedback.latency")
+    } else if is_share && pod.object.cpu_limit.is_none() {
+        Some(
+            "the app has no CPU limit, so feedback.cpu.above is a share of the node's cores; \
+             set a limit, or give the threshold in cores",
+        )
+    } else {
+        None
+    }
+}

@@ -1,0 +1,136 @@
+//! The containers and volumes that the injector adds.
+
+use serde_json::{Value, json};
+use weir_protocol::AUDIENCE;
+use weir_protocol::bootstrap::{self, Bootstrap, Capture};
+
+use super::{CAPTURE_NAME, Defaults, SIDECAR_NAME, annotation, quantity};
+
+/// Not the app's, so that the app cannot signal the sidecar or read its memory.
+const USER: u32 = 14700;
+
+/// The defaults, with the pod's annotations over them. An override of one value drops no other.
+pub(super) fn resources(pod: &Value, defaults: &Value) -> Result<Value, String> {
+    let mut resources = json!({});
+    for resource in ["cpu", "memory"] {
+        let read = |bound: &str| {
+            let name = format!("sidecar-{resource}-{bound}");
+            let written = annotation(pod, &name);
+            let text = match (written, &defaults[format!("{bound}s")][resource]) {
+                (Some(text), _) => text.into(),
+                (None, Value::String(text)) => text.clone(),
+                (None, Value::Number(number)) => number.to_string(),
+                (None, _) => return Ok(None),
+            };
+            let amount = quantity::parse(&text)
+                .ok_or_else(|| format!("weir.dev/{name} is {text:?}, which is not a quantity"))?;
+            Ok::<_, String>(Some((text, amount, written.is_some())))
+        };
+        let (mut request, mut limit) = (read("request")?, read("limit")?);
+        // The API server refuses a request above its limit, so the default gives way.
+        match (&request, &limit) {
+            (Some((_, asked, true)), Some((_, most, true))) if asked > most => {
+                return Err(format!("weir.dev/sidecar-{resource}-request is above its limit"));
+            }
+            (Some((_, asked, true)), Some((_, most, _))) if asked > most => {
+                limit.clone_from(&request)
+            }
+            (Some((_, asked, _)), Some((_, most, _))) if asked > most => request.clone_from(&limit),
+            _ => {}
+        }
+        for (bound, value) in [("requests", request), ("limits", limit)] {
+            if let Some((text, ..)) = value {
+                resources[bound][resource] = text.into();
+            }
+        }
+    }
+    Ok(resources)
+}
+
+/// The kubelet expands `$(NAME)` and `$$` in a value.
+fn literal(name: &str, value: &str) -> Value {
+    json!({"name": name, "value": value.replace('$', "$$")})
+}
+
+pub(super) fn init_containers(
+    pod: &Bootstrap,
+    plan: &str,
+    defaults: &Defaults,
+    resources: &Value,
+) -> Vec<Value> {
+    let settings = literal(bootstrap::BOOTSTRAP_VARIABLE, &json!(pod).to_string());
+    let container = |name: &str, command: &str, rest: Value| {
+        let mut container = json!({
+            "name": name,
+            "image": defaults.image,
+            "imagePullPolicy": defaults.image_pull_policy,
+            "command": ["/weir-sidecar", command],
+            "resources": resources,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {
+                "runAsUser": USER,
+                "runAsGroup": USER,
+                "runAsNonRoot": true,
+                "readOnlyRootFilesystem": true,
+                "allowPrivilegeEscalation": false,
+                "capabilities": {"drop": ["ALL"]},
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+        });
+        json_patch::merge(&mut container, &rest);
+        container
+    };
+    // A container's added capabilities take effect only for root.
+    let as_root =
+        json!({"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"add": ["NET_ADMIN"]}});
+    let capture =
+        container(CAPTURE_NAME, "capture", json!({"env": [settings], "securityContext": as_root}));
+
+    let named = pod.ports.iter().filter(|_| pod.capture == Capture::Port);
+    let ports = named
+        .map(|port| (port.name.as_str(), port.sidecar))
+        .chain([("weir-admin", pod.admin_port)]);
+    let ports: Vec<_> =
+        ports.map(|(name, port)| json!({"name": name, "containerPort": port})).collect();
+    let probe = |path: &str, period: u32, failures: u32| {
+        json!({
+            "httpGet": {"path": path, "port": pod.admin_port},
+            "periodSeconds": period,
+            "timeoutSeconds": 5,
+            "failureThreshold": failures,
+        })
+    };
+    let native_sidecar = json!({
+        // It starts before the app, and stops after it.
+        "restartPolicy": "Always",
+        "ports": ports,
+        "env": [
+            settings,
+            literal(bootstrap::PLAN_VARIABLE, plan),
+            {"name": bootstrap::POD_IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+            literal("WEIR_THREADS", &defaults.threads.to_string()),
+            literal("WEIR_LOG", &defaults.log_level),
+        ],
+        "volumeMounts": [
+            {"name": "weir-token", "mountPath": bootstrap::TOKEN_DIRECTORY, "readOnly": true},
+            {"name": "weir-cache", "mountPath": bootstrap::CACHE_DIRECTORY},
+        ],
+        "startupProbe": probe("/ready", 1, 60),
+        "livenessProbe": probe("/live", 10, 6),
+    });
+    let sidecar = container(SIDECAR_NAME, "pod", native_sidecar);
+    match pod.capture {
+        Capture::Redirect => vec![capture, sidecar],
+        Capture::Port => vec![sidecar],
+    }
+}
+
+pub(super) fn volumes() -> [Value; 2] {
+    let token =
+        json!({"audience": AUDIENCE, "expirationSeconds": 3600, "path": bootstrap::TOKEN_FILE});
+    [
+        json!({"name": "weir-token", "projected": {"sources": [{"serviceAccountToken": token}]}}),
+        // In memory, since the cluster autoscaler will not move a pod that has one on disk.
+        json!({"name": "weir-cache", "emptyDir": {"medium": "Memory", "sizeLimit": "20Mi"}}),
+    ]
+}
