@@ -256,7 +256,8 @@ written_as_text! {
         "x-kubernetes-int-or-string": true,
         "pattern": format!("(?i)^ *{NUMBER} *(r|req|requests?)? */ *{NUMBER}? *{UNIT} *$"),
         "x-kubernetes-validations": [{
-            "rule": "type(self) == string",
+            // With `==`, the estimated cost grows with the longest possible string.
+            "rule": "type(self) in [string]",
             "message": "a rate needs a period, such as 100/s or 600/min",
         }],
     });

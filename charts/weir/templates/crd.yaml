@@ -67,7 +67,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: a rate needs a period, such as 100/s or 600/min
-                      rule: type(self) == string
+                      rule: type(self) in [string]
                   profile:
                     description: "`Balanced` (the default), `API` for a lower rate and burst, or `FlashSale` for a large burst and a 2 s queue."
                     enum:
@@ -227,7 +227,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: a rate needs a period, such as 100/s or 600/min
-                      rule: type(self) == string
+                      rule: type(self) in [string]
                 type: object
                 x-kubernetes-validations:
                 - message: set maxWait or capacity, not both
@@ -359,7 +359,7 @@ spec:
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                       - message: a rate needs a period, such as 100/s or 600/min
-                        rule: type(self) == string
+                        rule: type(self) in [string]
                     scope:
                       description: "`Pod`: each pod counts for itself."
                       enum:
@@ -442,7 +442,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: a rate needs a period, such as 100/s or 600/min
-                      rule: type(self) == string
+                      rule: type(self) in [string]
                 type: object
             required:
             - selector
