@@ -34,6 +34,8 @@ sidecar:
   capture: Auto
   # [weir.dev/app-cpu] Whether to share the pod's process namespace, to read the app's CPU.
   appCpu: enabled
+  # [weir.dev/secret] The optional Secret, in the pod's namespace, that holds each `secretKey`.
+  secret: weir
   # [weir.dev/sidecar-{cpu,memory}-{request,limit}]
   resources:
     requests: {cpu: 50m, memory: 32Mi}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use weir_limiter::Tuning;
-use weir_limiter::plan::{Algorithm, Limit};
+use weir_limiter::plan::{Algorithm, Limit, RouteCost};
 use weir_policy::status::Parameters;
 use weir_policy::{Compiled, Rate, read_file, read_policies};
 
@@ -34,10 +34,30 @@ fn describe(Compiled { plan, warnings, .. }: &Compiled, out: &mut impl Write) ->
     for limit in &plan.limits {
         writeln!(out, "  limit         {}: {}", limit.name, allowance(limit))?;
     }
+    for route in &plan.routes {
+        let cost = route.cost.as_ref().map_or("learned".into(), cost);
+        let lifetime = if route.long_lived { ", long-lived" } else { "" };
+        writeln!(
+            out,
+            "  route         {}: cost {cost}, priority {:?}{lifetime}",
+            route.name, route.priority
+        )?;
+    }
     for warning in warnings {
         writeln!(out, "  warning: {warning}")?;
     }
     Ok(())
+}
+
+fn cost(cost: &RouteCost) -> String {
+    let rates = [(cost.per_kib, "KiB"), (cost.per_second, "s")];
+    let rates = rates
+        .into_iter()
+        .filter(|(rate, _)| *rate > 0.0)
+        .map(|(rate, unit)| format!("{rate}/{unit}"));
+    let parts: Vec<_> =
+        [cost.base.to_string()].into_iter().chain(rates).chain(cost.from_header.clone()).collect();
+    parts.join(" + ")
 }
 
 fn allowance(limit: &Limit) -> String {

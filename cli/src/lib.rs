@@ -2,8 +2,10 @@
 
 mod check;
 pub mod demo;
+pub mod drill;
 pub mod load;
 pub mod sample_app;
+mod target;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -24,7 +26,9 @@ enum Command {
     Demo,
     /// Validate the policies in a file, and print the parameters that they compile to
     Check(check::Options),
-    /// Serve a small app that spends CPU on each request, to try Weir on
+    /// Play real users and floods against a target that you own, and tell how the users fared
+    Drill(drill::Options),
+    /// Serve a small app of known capacity, to try Weir on
     SampleApp(sample_app::Options),
     /// Send requests at a steady rate, and print what came of them as JSON lines
     SampleLoad(load::Options),
@@ -34,6 +38,7 @@ pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Demo => block_on(demo::run()),
         Command::Check(options) => check::run(&options),
+        Command::Drill(options) => block_on(drill::run(options)),
         Command::SampleApp(options) => block_on(sample_app::run(options)),
         Command::SampleLoad(options) => block_on(load::run(options)),
     };

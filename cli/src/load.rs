@@ -1,25 +1,21 @@
 //! Open-loop load: requests go out on schedule, however slowly they are answered.
 
 use std::io::Write;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use http::{StatusCode, Uri};
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
+use http_body_util::{BodyExt, Limited};
 use parking_lot::Mutex;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::sample_app::Totals;
+use crate::target::{self, Client};
 
 /// A request that finds this many unanswered counts as failed, and is not sent.
 const MAX_OUTSTANDING: u32 = 4000;
@@ -57,25 +53,15 @@ pub struct Tally {
 
 #[derive(Clone)]
 pub struct Load {
-    client: Client<HttpConnector, Empty<Bytes>>,
+    client: Client,
     tally: Arc<Mutex<Tally>>,
     outstanding: Arc<Semaphore>,
 }
 
-pub(crate) fn raise_open_file_limit() {
-    let limit = getrlimit(Resource::Nofile);
-    // With a low limit, requests fail and are counted so.
-    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-}
-
 impl Default for Load {
     fn default() -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
         Self {
-            client: Client::builder(TokioExecutor::new())
-                .pool_max_idle_per_host(64)
-                .build(connector),
+            client: target::client(),
             tally: Arc::default(),
             outstanding: Arc::new(Semaphore::new(MAX_OUTSTANDING as usize)),
         }
@@ -132,20 +118,11 @@ impl Load {
 
 pub(crate) async fn run(options: Options) -> Result<()> {
     let Options { url, rate, seconds, .. } = &options;
-    ensure!(url.scheme_str() == Some("http"), "{url} is not an http:// URL");
-    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback =
-        host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-    ensure!(
-        is_loopback || options.i_own_the_target,
-        "{host} is not loopback; add --i-own-the-target"
-    );
-    raise_open_file_limit();
+    target::check(url, options.i_own_the_target)?;
+    weir_sidecar::raise_open_file_limit();
     let mut idle = Vec::new();
     for _ in 0..options.idle_connections {
-        idle.push(
-            TcpStream::connect((host, url.port_u16().unwrap_or(80))).await.context("connecting")?,
-        );
+        idle.push(TcpStream::connect(target::host_and_port(url)).await.context("connecting")?);
     }
     let (load, start) = (Load::default(), Instant::now());
     for second in 0..*seconds {

@@ -1,7 +1,9 @@
-//! An app of known capacity: each request costs a set amount of CPU.
+//! An app of known capacity: each request costs a set amount of CPU, or of a worker's time.
 //!
-//! `/healthz` is free. Every other path does the work, and answers with [`Totals`].
+//! `/healthz` is free, and paths under `/heavy` keep a worker ten times as long. Every other path
+//! does the work once. All but `/healthz` answer with [`Totals`].
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io::Write;
 use std::net::SocketAddr;
@@ -12,16 +14,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
+use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use weir_policy::Span;
 
 /// Requests that can wait for the worker; later ones wait to get in.
@@ -37,6 +40,12 @@ pub struct Options {
     /// Use no more than this share of a core, as under a container's CPU limit
     #[arg(long, value_name = "CORES", default_value_t = 1.0)]
     pub cpu_limit: f64,
+    /// Requests that it works on at once. As in many apps, a worker also reads the request's body
+    #[arg(long, value_name = "N", requires = "latency", value_parser = clap::value_parser!(u16).range(1..))]
+    pub workers: Option<u16>,
+    /// A worker's time for each request, such as 10ms
+    #[arg(long, value_name = "TIME", requires = "workers")]
+    pub latency: Option<Span>,
     /// Exit when standard input closes
     #[arg(long, hide = true)]
     pub exit_with_parent: bool,
@@ -55,6 +64,31 @@ struct App {
     started: Instant,
     requests: AtomicU64,
     worker: Option<mpsc::Sender<oneshot::Sender<()>>>,
+    pool: Option<Arc<Pool>>,
+}
+
+struct Pool {
+    latency: Duration,
+    idle: Semaphore,
+    /// When each idle worker was due to finish. Going on from there makes up for a late timer.
+    free_since: Mutex<VecDeque<Instant>>,
+}
+
+impl Pool {
+    async fn work(self: Arc<Self>, request: Request<Incoming>) {
+        let arrived = Instant::now();
+        let Ok(_worker) = self.idle.acquire().await else { return };
+        let mut start =
+            self.free_since.lock().pop_front().map_or(arrived, |free| free.max(arrived));
+        let factor = if request.uri().path().starts_with("/heavy") { 10 } else { 1 };
+        let mut body = request.into_body();
+        while let Some(Ok(_)) = body.frame().await {
+            start = Instant::now();
+        }
+        let end = start + self.latency * factor;
+        tokio::time::sleep_until(end.into()).await;
+        self.free_since.lock().push_back(end);
+    }
 }
 
 fn cpu_time(clock: ClockId) -> Duration {
@@ -95,6 +129,10 @@ impl App {
             _ = worker.send(done).await;
             _ = finished.await;
         }
+        if let Some(pool) = &self.pool {
+            // As in most apps, the work goes on when the caller has left.
+            _ = tokio::spawn(pool.clone().work(request)).await;
+        }
         Response::new(format!("{}\n", serde_json::json!(totals)).into())
     }
 }
@@ -103,7 +141,14 @@ impl App {
 pub async fn serve(listener: TcpListener, options: &Options) -> Result<()> {
     ensure!((0.01..=1.0).contains(&options.cpu_limit), "--cpu-limit must be from 0.01 to 1");
     let worker = options.cpu.map(|Span(cost)| start_worker(cost, options.cpu_limit));
-    let app = Arc::new(App { started: Instant::now(), requests: AtomicU64::new(0), worker });
+    let pool = options.workers.zip(options.latency).map(|(workers, Span(latency))| {
+        Arc::new(Pool {
+            latency,
+            idle: Semaphore::new(workers.into()),
+            free_since: Mutex::default(),
+        })
+    });
+    let app = Arc::new(App { started: Instant::now(), requests: AtomicU64::new(0), worker, pool });
     let http = Builder::new(TokioExecutor::new());
     loop {
         let Ok((socket, _)) = listener.accept().await else {
@@ -121,9 +166,12 @@ pub async fn serve(listener: TcpListener, options: &Options) -> Result<()> {
 }
 
 pub(crate) async fn run(options: Options) -> Result<()> {
-    crate::load::raise_open_file_limit();
+    weir_sidecar::raise_open_file_limit();
     let mut terminate = signal(SignalKind::terminate())?;
-    let listener = TcpListener::bind(options.listen).await.context("listening")?;
+    let socket = if options.listen.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    let listener =
+        socket.bind(options.listen).and_then(|()| socket.listen(4096)).context("listening")?;
     writeln!(std::io::stdout(), "{}", listener.local_addr()?)?;
     let parent_gone =
         async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };

@@ -77,6 +77,12 @@ impl Level {
         Err(Duration::from_nanos(u64::try_from(wait).unwrap_or(u64::MAX)))
     }
 
+    /// The mark after a cost that cannot be refused. The debt stops at ten bursts.
+    pub(crate) fn charge(&self, mark: u64, cost: Cost) -> u64 {
+        let deepest = self.reading.saturating_add(self.burst.saturating_mul(10)).max(mark);
+        mark.max(self.mark_when_full()).saturating_add(cost.thousandths()).min(deepest)
+    }
+
     /// How far the bucket is from full.
     pub(crate) fn spent(&self, mark: u64) -> Cost {
         Cost::from_thousandths(mark.saturating_sub(self.mark_when_full()))
@@ -101,9 +107,16 @@ impl Bucket {
     }
 
     pub(crate) fn take(&self, level: &Level, cost: Cost) -> Result<(), Duration> {
+        self.change(|mark| level.spend(mark, cost))
+    }
+
+    pub(crate) fn change(
+        &self,
+        spend: impl Fn(u64) -> Result<u64, Duration>,
+    ) -> Result<(), Duration> {
         let mut mark = self.mark();
         loop {
-            match self.0.compare_exchange_weak(mark, level.spend(mark, cost)?, Relaxed, Relaxed) {
+            match self.0.compare_exchange_weak(mark, spend(mark)?, Relaxed, Relaxed) {
                 Ok(_) => return Ok(()),
                 Err(current) => mark = current,
             }
@@ -112,6 +125,12 @@ impl Bucket {
 
     pub(crate) fn refund(&self, cost: Cost) {
         self.0.update(Relaxed, Relaxed, |mark| mark.saturating_sub(cost.thousandths()));
+    }
+
+    /// Takes `cost`, or as much of it as there is.
+    pub(crate) fn drain(&self, level: &Level, cost: Cost) {
+        self.0
+            .update(Relaxed, Relaxed, |mark| level.charge(mark, cost).min(level.reading.max(mark)));
     }
 
     /// Brings the balance down to `kept`, if it is higher.

@@ -4,10 +4,10 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use http::header::{FORWARDED, HeaderMap, HeaderName};
 
-use crate::PlanError;
 use crate::networks::Networks;
 use crate::plan::{Client, Session};
 use crate::request::Request;
+use crate::{PlanError, Seed};
 
 /// No real chain of proxies is longer.
 const MAX_HOPS: usize = 32;
@@ -19,6 +19,9 @@ pub(crate) struct Identifier {
     header: HeaderName,
     ipv6_mask: u128,
     session: Option<SessionSource>,
+    is_token: bool,
+    /// A hash of all that decides who a token's bearer is.
+    pub(crate) session_rules: u64,
 }
 
 #[derive(Debug)]
@@ -36,6 +39,12 @@ impl Identifier {
         let session = match &client.session {
             Some(Session::Cookie(name)) => Some(SessionSource::Cookie(name.clone())),
             Some(Session::Header(name)) => Some(SessionSource::Header(header_name(name)?)),
+            Some(Session::Jwt(jwt)) => Some(match &jwt.cookie {
+                Some(name) => SessionSource::Cookie(name.clone()),
+                None => SessionSource::Header(header_name(
+                    jwt.header.as_deref().unwrap_or("authorization"),
+                )?),
+            }),
             None => None,
         };
         Ok(Self {
@@ -44,7 +53,13 @@ impl Identifier {
             header: header_name(&client.address_header)?,
             ipv6_mask: !u128::MAX.checked_shr(client.ipv6_prefix.into()).unwrap_or(0),
             session,
+            is_token: matches!(client.session, Some(Session::Jwt(_))),
+            session_rules: Seed([0; 16]).hash((&client.session, &client.tiers)),
         })
+    }
+
+    pub(crate) fn trusts(&self, address: IpAddr) -> bool {
+        self.trusted.get(address).is_some()
     }
 
     /// Walks the address header from the right, for as long as the writer of the next entry is
@@ -69,7 +84,6 @@ impl Identifier {
         address
     }
 
-    /// The part of an address that names one client: an IPv6 client owns a whole prefix.
     pub(crate) fn subscriber(&self, address: IpAddr) -> IpAddr {
         match address {
             IpAddr::V4(_) => address,
@@ -77,11 +91,21 @@ impl Identifier {
         }
     }
 
-    pub(crate) fn session<'a>(&self, request: &Request<'a>) -> Option<&'a [u8]> {
-        match self.session.as_ref()? {
+    /// The session, key or token that a request shows, with no `Bearer` before it.
+    pub(crate) fn credential<'a>(&self, request: &Request<'a>) -> Option<&'a [u8]> {
+        let value = match self.session.as_ref()? {
             SessionSource::Cookie(name) => request.cookie(name),
             SessionSource::Header(name) => request.header(name),
-        }
+        }?;
+        Some(match value.split_at_checked(7) {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case(b"bearer ") => rest.trim_ascii(),
+            _ => value,
+        })
+    }
+
+    /// A token names a session only once it is verified.
+    pub(crate) fn unverified_session<'a>(&self, request: &Request<'a>) -> Option<&'a [u8]> {
+        self.credential(request).filter(|_| !self.is_token)
     }
 }
 

@@ -15,11 +15,28 @@ impl Cost {
         self.0 as f64 / Self::ONE.0 as f64
     }
 
+    pub(crate) fn saturating_sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
+    /// Windows count whole requests.
+    pub(crate) fn rounded_up(self) -> u64 {
+        self.0.div_ceil(Self::ONE.0)
+    }
+
     pub(crate) const fn from_thousandths(thousandths: u64) -> Self {
         Self(thousandths)
     }
 
     pub(crate) const fn thousandths(self) -> u64 {
         self.0
+    }
+}
+
+impl std::ops::Add for Cost {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
     }
 }

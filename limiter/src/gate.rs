@@ -6,93 +6,62 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use http::HeaderMap;
 use http::request::Parts;
 use parking_lot::Mutex;
 
-use crate::plan::Mode;
-use crate::queue::{Exit, Offer, Pace, Queue};
+use crate::caller::{Callers, Invitation, Secrets, VOUCH_HEADER};
+use crate::class::{Class, PerClass};
+use crate::key::Looks;
+use crate::plan::{Mode, When};
+use crate::pricing::{Quote, Release, RouteKeys};
 use crate::request::Request;
-use crate::rules::{Access, Receipt, Rules};
-use crate::{Cost, LimitCounts, Moment, Plan, PlanError, Seed, Ticket, Tuning};
-
-#[derive(Debug, PartialEq)]
-pub enum Verdict {
-    /// Forward it; the gate keeps no account of it.
-    Unmetered,
-    /// Forward it, and call [`Gate::finish`] once the app has answered.
-    Admitted,
-    /// [`Gate::advance`] will hand back its waiter. Call [`Gate::leave`] if the caller goes first.
-    Queued(Ticket),
-    Refused(Refusal),
-}
-
-/// How a wait in the queue ended.
-#[derive(Debug, PartialEq)]
-pub enum Outcome {
-    /// As [`Verdict::Admitted`].
-    Admitted,
-    Refused(Refusal),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
-    pub by: Refuser,
-    /// After this long the same request passes, if nobody else takes its place.
-    pub retry_after: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Refuser {
-    Deny,
-    Limit(Arc<str>),
-    TokenBucket,
-    Queue,
-}
-
-impl Refuser {
-    /// The policy field that is behind the refusal.
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Deny => "deny",
-            Self::Limit(name) => name,
-            Self::TokenBucket => "tokenBucket",
-            Self::Queue => "leakyBucket",
-        }
-    }
-}
-
-/// The refusers that every plan has, in the order of [`Gate::tallies`].
-const BUILT_IN: [Refuser; 3] = [Refuser::Deny, Refuser::TokenBucket, Refuser::Queue];
+use crate::route::declared_length;
+use crate::rules::{Access, Rules};
+use crate::standing::{Proof, Sighting};
+use crate::triage::{Applicant, Triage};
+use crate::verdict::Lesson;
+use crate::{
+    Answer, Bill, BodyTerms, Cost, LimitCounts, Moment, Outcome, PeerTerms, Plan, PlanError,
+};
+use crate::{Refusal, Refuser, Seed, Ticket, Tuning, Verdict, Visit};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct GateCounts {
     /// The built-in refusers, then the plan's limits.
     pub limits: Vec<LimitCounts>,
     pub waiting: usize,
-}
-
-struct Parked<W> {
-    waiter: W,
-    receipt: Receipt,
-    rules: Arc<Rules>,
+    pub is_under_pressure: bool,
+    /// Requests that the pod's stages have judged.
+    pub admitted: PerClass<u64>,
+    pub refused: PerClass<u64>,
+    pub evictions: u64,
+    pub bans: u64,
+    /// Clients with a history.
+    pub clients: usize,
+    pub learned_concurrency: Option<u32>,
 }
 
 /// `W` is whatever the caller needs to resume a queued request.
 pub struct Gate<W> {
+    seed: Seed,
     rules: ArcSwap<Rules>,
-    queue: Mutex<Queue<Parked<W>>>,
+    callers: Callers,
+    triage: Mutex<Triage<W>>,
     /// Refusals, and refusals in shadow.
-    tallies: [[AtomicU64; 2]; BUILT_IN.len()],
+    tallies: [[AtomicU64; 2]; Refuser::BUILT_IN.len()],
     /// Each plan must take its balances from the one just before it.
     installing: Mutex<()>,
 }
 
 impl<W> Gate<W> {
     pub fn new(plan: Arc<Plan>, seed: Seed, now: Moment) -> Result<Self, PlanError> {
-        let rules = Rules::new(plan, Tuning::NONE, seed, None, now)?;
+        let rules = Arc::new(Rules::new(plan, Tuning::NONE, seed, None, now)?);
         Ok(Self {
-            queue: Mutex::new(Queue::new(Pace::new(&rules.plan, Tuning::NONE))),
-            rules: ArcSwap::from_pointee(rules),
+            seed,
+            triage: Mutex::new(Triage::new(rules.clone())),
+            rules: ArcSwap::new(rules),
+            callers: Callers::new(seed, now),
             tallies: Default::default(),
             installing: Mutex::default(),
         })
@@ -103,19 +72,48 @@ impl<W> Gate<W> {
     pub fn install(&self, plan: Arc<Plan>, tuning: Tuning, now: Moment) -> Result<(), PlanError> {
         let _installing = self.installing.lock();
         let previous = self.rules.load_full();
-        let rules = previous.succeed(plan, tuning, now)?;
+        let rules = Arc::new(Rules::new(plan, tuning, self.seed, Some(&previous), now)?);
         let is_cut = tuning.rate < previous.tuning.rate;
-        if is_cut {
-            rules.forfeit_savings(now);
+        if let Some(pod) = rules.pod.as_ref().filter(|_| is_cut) {
+            pod.forfeit_savings(now);
         }
-        self.queue.lock().set_pace(Pace::new(&rules.plan, tuning), is_cut, now);
-        self.rules.store(Arc::new(rules));
+        self.triage.lock().install(rules.clone(), is_cut, now);
+        self.rules.store(rules);
         Ok(())
+    }
+
+    /// A key set that no longer parses stays as it was.
+    pub fn install_secrets(&self, secrets: &Secrets) {
+        self.callers.install(secrets);
+    }
+
+    /// What keeps the plan in force from verifying callers, if anything does.
+    pub fn secret_trouble(&self) -> Option<String> {
+        self.callers.trouble(&self.rules.load().plan)
     }
 
     pub fn in_force(&self) -> (Arc<Plan>, Tuning) {
         let rules = self.rules.load();
         (rules.plan.clone(), rules.tuning)
+    }
+
+    pub fn peer_terms(&self, peer: IpAddr) -> PeerTerms {
+        self.rules.load().peer_terms(peer.to_canonical())
+    }
+
+    pub fn body_terms(&self, head: &Parts, peer: IpAddr) -> BodyTerms {
+        self.rules.load().body_terms(head, peer)
+    }
+
+    /// How long the app may take to answer.
+    pub fn response_timeout(&self) -> Duration {
+        self.rules.load().connections().response_timeout
+    }
+
+    /// Whether `holders` slow clients, who each keep a request in the app, are enough to explain
+    /// why it has stopped answering others.
+    pub fn is_app_held(&self, holders: usize, now: Moment) -> bool {
+        self.triage.lock().is_app_held(holders, now)
     }
 
     /// `waiter` is called only if the request has to wait.
@@ -131,111 +129,192 @@ impl<W> Gate<W> {
             return Verdict::Unmetered;
         }
         let request = rules.identify(head, peer);
-        let cost = Cost::ONE;
-        let spent = match rules.access(&request) {
-            Some(Access::Exempt) => return Verdict::Unmetered,
-            Some(Access::Denied) => Err(Refusal { by: Refuser::Deny, retry_after: Duration::ZERO }),
-            None => self.spend(&rules, &request, cost, now),
+        let verdict = match rules.access(request.address) {
+            Some(Access::Exempt) => Verdict::Unmetered,
+            Some(Access::Denied) => Verdict::Refused(Refusal::new(Refuser::Deny, Duration::ZERO)),
+            None => self.judge(&rules, request, waiter, now),
         };
-        if rules.plan.mode == Mode::Shadow {
-            self.rehearse(&rules, spent, cost, now);
-            return Verdict::Unmetered;
-        }
-        let receipt = match spent {
-            Ok(receipt) => receipt,
-            Err(refusal) => return Verdict::Refused(self.count(refusal)),
-        };
-        let mut queue = self.queue.lock();
-        match queue.offer(cost, now) {
-            Offer::Pass => Verdict::Admitted,
-            Offer::Wait => {
-                let parked = Parked { waiter: waiter(), receipt, rules: Arc::clone(&rules) };
-                Verdict::Queued(queue.push(parked, cost, now))
-            }
-            Offer::Full { retry_after } => {
-                rules.refund(&receipt);
-                Verdict::Refused(self.count(Refusal { by: Refuser::Queue, retry_after }))
-            }
-        }
+        let Verdict::Refused(refusal) = &verdict else { return verdict };
+        let is_shadow = rules.plan.mode == Mode::Shadow;
+        self.tally(&refusal.by, is_shadow);
+        if is_shadow { Verdict::Unmetered } else { verdict }
     }
 
-    /// Stage 1, with a retry time that stage 2 will honour too.
-    fn spend(
+    fn judge(
         &self,
-        rules: &Rules,
-        request: &Request,
-        cost: Cost,
+        rules: &Arc<Rules>,
+        mut request: Request,
+        waiter: impl FnOnce() -> W,
         now: Moment,
-    ) -> Result<Receipt, Refusal> {
-        rules.spend(request, cost, now).map_err(|refusal| {
-            let queue_wait = self.queue.lock().wait_for_place(now).unwrap_or_default();
-            Refusal { retry_after: refusal.retry_after.max(queue_wait), ..refusal }
-        })
-    }
-
-    fn rehearse(&self, rules: &Rules, spent: Result<Receipt, Refusal>, cost: Cost, now: Moment) {
-        match spent {
-            Ok(_) if self.queue.lock().rehearse(cost, now) => {}
-            Ok(receipt) => {
-                rules.refund(&receipt);
-                self.tally(&Refuser::Queue, true);
-            }
-            Err(refusal) => self.tally(&refusal.by, true),
+    ) -> Verdict {
+        let is_known = |client| self.triage.lock().standings.is_known(client, now);
+        let caller = self.callers.identify(rules, &request, is_known, now);
+        request.verified = caller.verified;
+        if rules.plan.challenge.when == When::Always && caller.proof < Proof::Solution {
+            let refusal = Refusal::new(Refuser::Challenge, Duration::ZERO);
+            return Verdict::Refused(Refusal { proof: caller.proof, ..refusal });
         }
+        let route = rules.route(&request);
+        let configured = route.and_then(|(_, route)| route.cost(&request));
+        let spent = rules.spend(&request, configured.unwrap_or(Cost::ONE), now);
+        let metered = route.filter(|(_, route)| route.is_metered()).zip(spent.as_ref().ok());
+        let bill = metered.map(|((index, route), receipt)| {
+            Box::new(Bill {
+                rules: rules.clone(),
+                route: index,
+                receipt: receipt.clone(),
+                client: caller.client,
+                began: now,
+                declared_bytes: declared_length(&request),
+                advance: route.usual_extra(),
+                stated: Cost::default(),
+            })
+        });
+        let advance = bill.as_ref().map_or(Cost::default(), |bill| bill.advance);
+        let is_long_lived = route.is_some_and(|(_, route)| route.plan.long_lived);
+        let mut visit = Visit {
+            class: if caller.proof == Proof::Verified { Class::Trusted } else { Class::Unknown },
+            is_long_lived,
+            began: now,
+            takes_slot: false,
+            session: caller.session,
+            lesson: None,
+            bill,
+        };
+        let is_free = configured == Some(Cost::default()) && visit.bill.is_none();
+        if rules.rate.is_none() || is_free {
+            return spent.map_or_else(Verdict::Refused, |_| Verdict::Admitted(visit));
+        }
+        let cost = configured.unwrap_or(Cost::ONE) + advance;
+        let url = self.seed.hash(request.head.uri.path_and_query().map(|target| target.as_str()));
+        let is_learned = configured.is_none() && !is_long_lived;
+        let keys = is_learned.then(|| RouteKeys::of(&request, &self.seed));
+        visit.takes_slot = !is_long_lived && rules.plan.mode == Mode::Enforce;
+        visit.lesson = Some(Lesson {
+            client: caller.client,
+            url,
+            quote: Quote::fixed(cost),
+            release: Release::default(),
+            route: keys,
+        });
+        let seen = Sighting {
+            client: caller.client,
+            url,
+            looks: || Looks::of(&request, &self.seed),
+            proof: caller.proof,
+            is_proxy: caller.proof < Proof::Solution && rules.identifier().trusts(request.address),
+            cost,
+        };
+        let priority = route.map(|(_, route)| route.plan.priority).unwrap_or_default();
+        self.triage.lock().admit(Applicant { rules, spent, seen, priority, visit }, waiter, now)
     }
 
     fn tally(&self, by: &Refuser, shadow: bool) {
-        if let Some(index) = BUILT_IN.iter().position(|refuser| refuser == by) {
+        if let Some(index) = Refuser::BUILT_IN.iter().position(|refuser| refuser == by) {
             self.tallies[index][usize::from(shadow)].fetch_add(1, Relaxed);
         }
     }
 
-    fn count(&self, refusal: Refusal) -> Refusal {
-        self.tally(&refusal.by, false);
-        refusal
+    /// What to send with a refusal of this request. Only a lack of room or of proof earns one.
+    pub fn invite(
+        &self,
+        refusal: &Refusal,
+        head: &Parts,
+        peer: IpAddr,
+        now: Moment,
+    ) -> Option<Invitation> {
+        if !matches!(refusal.by, Refuser::TokenBucket | Refuser::Queue | Refuser::Challenge) {
+            return None;
+        }
+        let rules = self.rules.load();
+        let request = rules.identify(head, peer);
+        self.callers.invite(&rules.plan, &request, refusal.proof, refusal.is_pressed, now)
     }
 
     /// Ends every wait that is over, and says when to call again. Also call it after a request is
     /// queued or finished. `resume` must not call the gate.
     pub fn advance(&self, now: Moment, mut resume: impl FnMut(W, Outcome)) -> Option<Moment> {
-        let mut queue = self.queue.lock();
-        while let Some(exit) = queue.pop(now) {
-            match exit {
-                Exit::Released(parked) => resume(parked.waiter, Outcome::Admitted),
-                Exit::Expired(parked) => {
-                    parked.rules.refund(&parked.receipt);
-                    let retry_after = queue.wait_for_place(now).unwrap_or_default();
-                    let refusal = self.count(Refusal { by: Refuser::Queue, retry_after });
-                    resume(parked.waiter, Outcome::Refused(refusal));
-                }
+        self.triage.lock().advance(now, |waiter, outcome| {
+            if let Outcome::Refused(refusal) = &outcome {
+                self.tally(&refusal.by, false);
             }
-        }
-        queue.next_exit()
+            resume(waiter, outcome);
+        })
     }
 
     /// Frees the place of a caller who has gone, and refunds it. `None` if its wait had ended.
     pub fn leave(&self, ticket: Ticket) -> Option<W> {
-        let parked = self.queue.lock().remove(ticket)?;
-        parked.rules.refund(&parked.receipt);
-        Some(parked.waiter)
+        self.triage.lock().leave(ticket)
     }
 
-    /// Says whether anyone is waiting, and so whether [`Self::advance`] is needed.
-    pub fn finish(&self, now: Moment) -> bool {
-        let mut queue = self.queue.lock();
-        queue.finish(now);
-        queue.len() > 0
+    /// The app has answered, or never will. Says whether [`Self::advance`] is needed, and hands
+    /// over the bill of a request on a metered route.
+    pub fn finish(
+        &self,
+        mut visit: Visit,
+        answer: Option<Answer>,
+        now: Moment,
+    ) -> (bool, Option<Box<Bill>>) {
+        let mut bill = visit.bill.take();
+        if let Some(bill) = &mut bill {
+            bill.began = visit.began;
+            let route = &bill.rules.routes()[bill.route];
+            bill.stated =
+                answer.map(|answer| route.stated_cost(answer.headers)).unwrap_or_default();
+        }
+        if let Some(answer) = answer.filter(|answer| answer.headers.contains_key(VOUCH_HEADER)) {
+            self.callers.hear_app(&self.rules.load().plan, visit.session, answer.headers, now);
+        }
+        if visit.lesson.is_none() {
+            return (false, bill);
+        }
+        let mut triage = self.triage.lock();
+        triage.finish(&visit, answer.map(|answer| answer.status.is_client_error()), now);
+        (triage.has_work(), bill)
     }
 
-    pub fn counts(&self) -> GateCounts {
-        let built_in = BUILT_IN.iter().zip(&self.tallies).map(|(by, [refused, shadowed])| {
-            let (refused, shadowed) = (refused.load(Relaxed), shadowed.load(Relaxed));
-            LimitCounts { name: by.name().into(), refused, shadowed, overflows: 0 }
-        });
+    /// At the end of the response. `body_bytes` is what the request's body came to.
+    pub fn settle(&self, bill: &Bill, body_bytes: u64, now: Moment) {
+        let undeclared = body_bytes.saturating_sub(bill.declared_bytes);
+        let route = &bill.rules.routes()[bill.route];
+        let extra = route.extra(bill.stated, undeclared, now.since(bill.began));
+        // The rules may have changed meanwhile. Balances outlast them, and the new rate applies.
         let rules = self.rules.load();
+        rules.charge(&bill.rules, &bill.receipt, extra, now);
+        if let Some(pod) = &rules.pod {
+            pod.charge(extra.saturating_sub(bill.advance), now);
+            pod.refund(bill.advance.saturating_sub(extra));
+        }
+        self.triage.lock().standings.charge(bill.client, extra.saturating_sub(bill.advance));
+    }
+
+    /// Removes the headers by which the app speaks to Weir. Neither side may show them to the other.
+    pub fn strip_private_headers(&self, headers: &mut HeaderMap) {
+        headers.remove(VOUCH_HEADER);
+        for name in self.rules.load().routes().iter().filter_map(|route| route.cost_header()) {
+            headers.remove(name);
+        }
+    }
+
+    pub fn counts(&self, now: Moment) -> GateCounts {
+        let built_in =
+            Refuser::BUILT_IN.iter().zip(&self.tallies).map(|(by, [refused, shadowed])| {
+                let (refused, shadowed) = (refused.load(Relaxed), shadowed.load(Relaxed));
+                LimitCounts { name: by.name().into(), refused, shadowed, overflows: 0 }
+            });
+        let rules = self.rules.load();
+        let limits = built_in.chain(rules.limits().iter().map(|limit| limit.counts())).collect();
+        let triage = self.triage.lock();
         GateCounts {
-            limits: built_in.chain(rules.limits().iter().map(|limit| limit.counts())).collect(),
-            waiting: self.queue.lock().len(),
+            limits,
+            waiting: triage.waiting(),
+            is_under_pressure: triage.standings.is_under_pressure(now),
+            admitted: triage.admitted,
+            refused: triage.refused,
+            evictions: triage.evictions,
+            bans: triage.standings.bans,
+            clients: triage.standings.len(),
+            learned_concurrency: triage.pricing.concurrency(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Which bucket of a limit a request spends from.
 
-use std::hash::Hasher;
+use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 
 use http::HeaderName;
@@ -23,6 +23,18 @@ impl Seed {
     pub(crate) fn hasher(&self) -> SipHasher13 {
         SipHasher13::new_with_key(&self.0)
     }
+
+    /// Never zero, which marks an empty slot.
+    pub(crate) fn hash(&self, value: impl Hash) -> u64 {
+        let mut hasher = self.hasher();
+        value.hash(&mut hasher);
+        hasher.finish().max(1)
+    }
+
+    /// Multiply-shift with a secret odd factor is a universal hash, and nearly free. Use its high bits.
+    fn scatter(&self, number: u64) -> u64 {
+        number.wrapping_mul(u128::from_le_bytes(self.0) as u64 | 1)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +46,20 @@ pub(crate) struct HashedKey {
 }
 
 impl HashedKey {
+    fn new(hasher: &impl Hasher, address: IpAddr, seed: &Seed) -> Self {
+        let network = match address {
+            IpAddr::V4(address) => u64::from(address.to_bits() >> 8),
+            IpAddr::V6(address) => (address.to_bits() >> 80) as u64,
+        };
+        Self { exact: hasher.finish().max(1), network: seed.scatter(network) }
+    }
+
+    pub(crate) fn of_address(request: &Request, seed: &Seed) -> Self {
+        let mut hasher = seed.hasher();
+        write_address(request.subscriber, &mut hasher);
+        Self::new(&hasher, request.address, seed)
+    }
+
     pub(crate) fn shared_cell(self) -> usize {
         (self.network >> 32) as usize % SHARED_CELLS
     }
@@ -63,12 +89,20 @@ impl Keyer {
 
     pub(crate) fn key(&self, request: &Request, identifier: &Identifier, seed: &Seed) -> HashedKey {
         let mut hasher = seed.hasher();
-        let subscriber = identifier.subscriber(request.address);
         for part in &self.0 {
             let parameter;
             let value = match part {
                 Part::Dimension(Dimension::Ip) => None,
-                Part::Dimension(Dimension::Session) => identifier.session(request),
+                Part::Dimension(Dimension::Session) => {
+                    match (identifier.unverified_session(request), request.verified) {
+                        (None, Some(bearer)) => {
+                            hasher.write_u8(1);
+                            hasher.write_u64(bearer.identity);
+                            continue;
+                        }
+                        (session, _) => session,
+                    }
+                }
                 Part::Dimension(Dimension::Path) => Some(request.path()),
                 Part::Dimension(Dimension::Fingerprint) => {
                     write_fingerprint(request, &mut hasher);
@@ -84,16 +118,29 @@ impl Keyer {
             // Callers who send no value are neither pooled nor let off: the address stands in.
             match value {
                 Some(value) => write_text(value, &mut hasher),
-                None => write_address(subscriber, &mut hasher),
+                None => write_address(request.subscriber, &mut hasher),
             }
         }
+        HashedKey::new(&hasher, request.address, seed)
+    }
+}
+
+/// Hashes of what a request may have in common with a flood.
+pub(crate) struct Looks {
+    pub(crate) fingerprint: u64,
+    /// The client's /16 or /32.
+    pub(crate) network: u64,
+}
+
+impl Looks {
+    pub(crate) fn of(request: &Request, seed: &Seed) -> Self {
+        let mut hasher = seed.hasher();
+        write_fingerprint(request, &mut hasher);
         let network = match request.address {
-            IpAddr::V4(address) => u64::from(address.to_bits() >> 8),
-            IpAddr::V6(address) => (address.to_bits() >> 80) as u64,
+            IpAddr::V4(address) => address.to_bits() >> 16,
+            IpAddr::V6(address) => (address.to_bits() >> 96) as u32,
         };
-        // Multiply-shift with a secret odd factor is a universal hash, and nearly free.
-        let factor = u128::from_le_bytes(seed.0) as u64 | 1;
-        HashedKey { exact: hasher.finish().max(1), network: network.wrapping_mul(factor) }
+        Self { fingerprint: hasher.finish(), network: seed.hash(network) }
     }
 }
 

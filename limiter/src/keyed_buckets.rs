@@ -96,7 +96,20 @@ impl KeyedBuckets {
     }
 
     pub(crate) fn take(&self, key: HashedKey, level: &Level, cost: Cost) -> Result<(), Duration> {
-        let spend = |mark| level.spend(mark, cost);
+        self.change(key, level, |mark| level.spend(mark, cost))
+    }
+
+    /// Takes `cost` even where that leaves a debt.
+    pub(crate) fn charge(&self, key: HashedKey, level: &Level, cost: Cost) {
+        _ = self.change(key, level, |mark| Ok(level.charge(mark, cost)));
+    }
+
+    fn change(
+        &self,
+        key: HashedKey,
+        level: &Level,
+        spend: impl Fn(u64) -> Result<u64, Duration> + Copy,
+    ) -> Result<(), Duration> {
         if let Some(result) = self.update(key.exact, spend) {
             return result;
         }
@@ -110,7 +123,7 @@ impl KeyedBuckets {
             return Ok(());
         }
         self.overflows.fetch_add(1, Relaxed);
-        self.shared.get_or_init(|| zeroed(SHARED_CELLS))[key.shared_cell()].take(level, cost)
+        self.shared.get_or_init(|| zeroed(SHARED_CELLS))[key.shared_cell()].change(spend)
     }
 
     pub(crate) fn mark(&self, key: HashedKey) -> u64 {

@@ -1,29 +1,44 @@
 //! Weir's decisions, with no I/O, no async and no clock: `now` is always an argument.
 //!
-//! A [`Gate`] enforces a [`Plan`] in two stages, token buckets and then a leaky queue.
-//! A [`Tuner`] turns each [`Report`] of load into a [`Tuning`] that scales the plan.
+//! A [`Gate`] enforces a [`Plan`] in two stages, token buckets and then a leaky queue. Under
+//! pressure both know each caller's [`Class`]. A [`Tuner`] turns each [`Report`] of load into a
+//! [`Tuning`] that scales the plan.
 
 mod bucket;
+pub mod caller;
+mod class;
 mod client;
 mod cost;
+mod fading;
 mod gate;
 mod key;
 mod keyed_buckets;
+mod lanes;
 mod limit;
 mod matcher;
 mod moment;
 mod networks;
+mod pace;
 mod path;
 pub mod plan;
+mod pod_bucket;
+mod pricing;
 mod queue;
 mod report;
 mod request;
+mod route;
 mod rules;
+mod standing;
+mod table;
+mod terms;
+mod triage;
 mod tuner;
+mod verdict;
 mod window;
 
+pub use class::{Class, PerClass};
 pub use cost::Cost;
-pub use gate::{Gate, GateCounts, Outcome, Refusal, Refuser, Verdict};
+pub use gate::{Gate, GateCounts};
 pub use key::Seed;
 pub use limit::LimitCounts;
 pub use matcher::compile_path_regex;
@@ -31,4 +46,7 @@ pub use moment::Moment;
 pub use plan::{Plan, PlanError, Tuning};
 pub use queue::Ticket;
 pub use report::Report;
+pub use standing::MAX_CLIENTS;
+pub use terms::{BodyTerms, PeerTerms};
 pub use tuner::{Reason, Retune, Tuner};
+pub use verdict::{Answer, Bill, Outcome, Refusal, Refuser, Verdict, Visit};

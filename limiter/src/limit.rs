@@ -8,7 +8,7 @@ use crate::bucket::Refill;
 use crate::key::{HashedKey, Keyer};
 use crate::keyed_buckets::KeyedBuckets;
 use crate::matcher::Matcher;
-use crate::plan::{self, Algorithm, Mode};
+use crate::plan::{self, Algorithm, Mode, Tier};
 use crate::window::{KeyedWindows, Window};
 use crate::{Cost, Moment, PlanError};
 
@@ -47,6 +47,7 @@ impl Limit {
     /// Takes over the balances and counts of `previous`, the limit that had this name.
     pub(crate) fn new(
         plan: &plan::Limit,
+        tiers: &[Tier],
         previous: Option<&Self>,
         now: Moment,
     ) -> Result<Self, PlanError> {
@@ -65,32 +66,42 @@ impl Limit {
         Ok(Self {
             name: plan.name.as_str().into(),
             mode: plan.mode,
-            matcher: Matcher::new(&plan.r#match)?,
+            matcher: Matcher::new(&plan.r#match, tiers)?,
             keyer: Keyer::new(&plan.key)?,
             tally: previous.map(|limit| limit.tally.clone()).unwrap_or_default(),
             meter,
         })
     }
 
-    pub(crate) fn take(&self, key: HashedKey, now: Moment) -> Result<(), Duration> {
+    pub(crate) fn take(&self, key: HashedKey, cost: Cost, now: Moment) -> Result<(), Duration> {
         match &self.meter {
-            Meter::Buckets(refill, table) => table.take(key, &refill.at(now), Cost::ONE),
-            Meter::Windows(window, table) => table.take(key, window, now),
+            Meter::Buckets(refill, table) => table.take(key, &refill.at(now), cost),
+            Meter::Windows(window, table) => table.take(key, window, cost.rounded_up(), now),
         }
     }
 
     /// How long until [`Self::take`] would succeed, if it would not now.
-    pub(crate) fn wait(&self, key: HashedKey, now: Moment) -> Option<Duration> {
+    pub(crate) fn wait(&self, key: HashedKey, cost: Cost, now: Moment) -> Option<Duration> {
         match &self.meter {
-            Meter::Buckets(refill, table) => refill.at(now).spend(table.mark(key), Cost::ONE).err(),
-            Meter::Windows(window, table) => table.wait(key, window, now),
+            Meter::Buckets(refill, table) => refill.at(now).spend(table.mark(key), cost).err(),
+            Meter::Windows(window, table) => table.wait(key, window, cost.rounded_up(), now),
         }
     }
 
-    pub(crate) fn refund(&self, key: HashedKey, taken_at: Moment) {
+    pub(crate) fn refund(&self, key: HashedKey, cost: Cost, taken_at: Moment) {
         match &self.meter {
-            Meter::Buckets(_, table) => table.refund(key, Cost::ONE),
-            Meter::Windows(window, table) => table.refund(key, window, taken_at),
+            Meter::Buckets(_, table) => table.refund(key, cost),
+            Meter::Windows(window, table) => table.refund(key, window, cost.rounded_up(), taken_at),
+        }
+    }
+
+    /// For a cost that came to light afterwards. The caller waits it off.
+    pub(crate) fn charge(&self, key: HashedKey, cost: Cost, now: Moment) {
+        match &self.meter {
+            Meter::Buckets(refill, table) => table.charge(key, &refill.at(now), cost),
+            Meter::Windows(window, table) => {
+                table.charge(key, window, cost.requests().round() as u64, now)
+            }
         }
     }
 

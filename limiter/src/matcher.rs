@@ -6,7 +6,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use crate::PlanError;
 use crate::client::header_name;
 use crate::path::{has_prefix, normalize};
-use crate::plan::{Grpc, Match};
+use crate::plan::{Grpc, Match, Tier};
 use crate::request::Request;
 
 /// Bytes, for a compiled expression and again for its cache.
@@ -42,11 +42,17 @@ enum Condition {
     Header(HeaderName, String),
     Query(String, String),
     Grpc(Grpc),
+    /// Indices into the plan's tiers.
+    Tiers(Vec<usize>),
 }
 
 impl Matcher {
-    pub(crate) fn new(wanted: &Match) -> Result<Self, PlanError> {
+    pub(crate) fn new(wanted: &Match, tiers: &[Tier]) -> Result<Self, PlanError> {
         let mut all = Vec::new();
+        if !wanted.tiers.is_empty() {
+            let named = (0..tiers.len()).filter(|index| wanted.tiers.contains(&tiers[*index].name));
+            all.push(Condition::Tiers(named.collect()));
+        }
         if !wanted.methods.is_empty() {
             all.push(Condition::Methods(wanted.methods.clone()));
         }
@@ -80,6 +86,10 @@ impl Condition {
             }
             Self::Hosts(hosts) => {
                 request.host().is_some_and(|host| hosts.iter().any(|h| host_matches(h, host)))
+            }
+            Self::Tiers(tiers) => {
+                let tier = request.verified.and_then(|verified| verified.tier);
+                tier.is_some_and(|tier| tiers.contains(&tier.into()))
             }
             Self::Path(path) => request.path() == path,
             Self::PathPrefix(prefix) => has_prefix(request.path(), prefix),

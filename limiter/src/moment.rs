@@ -21,6 +21,14 @@ impl Moment {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
+
+    pub(crate) fn seconds_since(self, earlier: Self) -> f64 {
+        self.0.saturating_sub(earlier.0) as f64 * 1e-9
+    }
+
+    pub(crate) fn unix_seconds(self) -> u64 {
+        self.0 / 1_000_000_000
+    }
 }
 
 pub(crate) fn nanos(duration: Duration) -> u64 {

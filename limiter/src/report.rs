@@ -21,6 +21,10 @@ pub struct Report {
     /// Cores that the app used. `None` when the sidecar cannot see the app's processes.
     pub cpu: Option<f64>,
     pub node_cores: u32,
+    /// Why callers cannot be verified.
+    pub secret_trouble: Option<String>,
+    /// A protected port that was lately sent something other than HTTP, and what.
+    pub foreign_traffic: Option<String>,
 }
 
 impl Report {

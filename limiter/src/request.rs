@@ -7,18 +7,22 @@ use std::net::IpAddr;
 use http::header::{CONTENT_TYPE, COOKIE, HOST, HeaderName};
 use http::request::Parts;
 
+use crate::caller::Verified;
 use crate::path::normalize;
 
 pub(crate) struct Request<'a> {
     pub(crate) head: &'a Parts,
     /// The client's address, behind any trusted proxies.
     pub(crate) address: IpAddr,
+    /// The part of the address that names one client: an IPv6 client owns a whole prefix.
+    pub(crate) subscriber: IpAddr,
+    pub(crate) verified: Option<Verified>,
     path: OnceCell<Cow<'a, [u8]>>,
 }
 
 impl<'a> Request<'a> {
-    pub(crate) fn new(head: &'a Parts, address: IpAddr) -> Self {
-        Self { head, address, path: OnceCell::new() }
+    pub(crate) fn new(head: &'a Parts, address: IpAddr, subscriber: IpAddr) -> Self {
+        Self { head, address, subscriber, verified: None, path: OnceCell::new() }
     }
 
     pub(crate) fn path(&self) -> &[u8] {
@@ -46,12 +50,7 @@ impl<'a> Request<'a> {
     pub(crate) fn cookie(&self, name: &str) -> Option<&'a [u8]> {
         let lines = self.head.headers.get_all(COOKIE).into_iter();
         let mut pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-        let value = pairs.find_map(|pair| {
-            pair.trim_ascii().strip_prefix(name.as_bytes())?.trim_ascii_start().strip_prefix(b"=")
-        })?;
-        let value = value.trim_ascii_start();
-        let unquoted = value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\""));
-        Some(unquoted.unwrap_or(value)).filter(|value| !value.is_empty())
+        pairs.find_map(|pair| cookie_value(pair, name))
     }
 
     /// Every decoded value of a query parameter.
@@ -63,4 +62,13 @@ impl<'a> Request<'a> {
     pub(crate) fn is_grpc(&self) -> bool {
         self.header(&CONTENT_TYPE).is_some_and(|kind| kind.starts_with(b"application/grpc"))
     }
+}
+
+/// The value in `name=value`.
+pub(crate) fn cookie_value<'a>(pair: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let value =
+        pair.trim_ascii().strip_prefix(name.as_bytes())?.trim_ascii_start().strip_prefix(b"=")?;
+    let value = value.trim_ascii_start();
+    let unquoted = value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\""));
+    Some(unquoted.unwrap_or(value)).filter(|value| !value.is_empty())
 }

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::bucket::{Bucket, Refill};
 use crate::client::Identifier;
 use crate::key::HashedKey;
 use crate::limit::Limit;
 use crate::networks::Networks;
 use crate::plan::Mode;
+use crate::pod_bucket::PodBucket;
 use crate::request::Request;
+use crate::route::Route;
 use crate::{Cost, Moment, Plan, PlanError, Refusal, Refuser, Seed, Tuning};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +28,7 @@ struct Untuned {
     identifier: Identifier,
     access: Networks<Access>,
     limits: Vec<Limit>,
+    routes: Vec<Route>,
 }
 
 pub(crate) struct Rules {
@@ -34,15 +36,17 @@ pub(crate) struct Rules {
     pub(crate) tuning: Tuning,
     seed: Seed,
     untuned: Arc<Untuned>,
-    pod: Option<(Refill, Arc<Bucket>)>,
+    pub(crate) pod: Option<PodBucket>,
+    /// What both of the pod's stages let through each second. `None` if it has neither.
+    pub(crate) rate: Option<f64>,
 }
 
-/// What a request has spent, so that it can be given back.
-#[derive(Debug, Default)]
+/// What a request has spent from named limits, so that it can be given back.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Receipt {
     at: Moment,
     limits: SmallVec<[(usize, HashedKey); 4]>,
-    pod: Cost,
+    cost: Cost,
 }
 
 impl Untuned {
@@ -50,12 +54,19 @@ impl Untuned {
         let exempt = plan.exempt.iter().map(|network| (*network, Access::Exempt));
         let deny = plan.deny.iter().map(|network| (*network, Access::Denied));
         let limits = plan.limits.iter().map(|limit| {
-            Limit::new(limit, previous.iter().find(|old| *old.name == limit.name), now)
+            Limit::new(
+                limit,
+                &plan.client.tiers,
+                previous.iter().find(|old| *old.name == limit.name),
+                now,
+            )
         });
+        let routes = plan.routes.iter().map(|route| Route::new(route, &plan.client.tiers));
         Ok(Self {
             identifier: Identifier::new(&plan.client)?,
             access: Networks::new(exempt.chain(deny)),
             limits: limits.collect::<Result<_, _>>()?,
+            routes: routes.collect::<Result<_, _>>()?,
         })
     }
 }
@@ -78,31 +89,24 @@ impl Rules {
             Some(previous) if previous.plan == plan => previous.untuned.clone(),
             _ => Arc::new(Untuned::new(&plan, previous.map_or(&[], Self::limits), now)?),
         };
-        let pod = plan.token_bucket.map(|bucket| {
-            let bucket = tuning.token_bucket(bucket);
-            let refill = Refill::new(bucket.rate, bucket.burst, now);
-            match previous.and_then(|previous| previous.pod.as_ref()) {
-                Some((old, balance)) => (refill.continuing(old), balance.clone()),
-                None => (refill, Arc::default()),
-            }
-        });
-        Ok(Self { plan, tuning, seed, untuned, pod })
+        let before = previous.and_then(|previous| previous.pod.as_ref());
+        let pod =
+            plan.token_bucket.map(|pod| PodBucket::new(tuning.token_bucket(pod), before, now));
+        let rate = plan.pod_rate().map(|rate| rate * tuning.rate);
+        Ok(Self { plan, tuning, seed, untuned, pod, rate })
     }
 
-    pub(crate) fn succeed(
-        &self,
-        plan: Arc<Plan>,
-        tuning: Tuning,
-        now: Moment,
-    ) -> Result<Self, PlanError> {
-        Self::new(plan, tuning, self.seed, Some(self), now)
+    pub(crate) fn identifier(&self) -> &Identifier {
+        &self.untuned.identifier
     }
 
-    /// Saved tokens would let the old rate go on after a cut.
-    pub(crate) fn forfeit_savings(&self, now: Moment) {
-        if let Some((refill, bucket)) = &self.pod {
-            bucket.forfeit(&refill.at(now), Cost::ONE);
-        }
+    pub(crate) fn routes(&self) -> &[Route] {
+        &self.untuned.routes
+    }
+
+    /// The first that matches, with its index.
+    pub(crate) fn route(&self, request: &Request) -> Option<(usize, &Route)> {
+        self.routes().iter().enumerate().find(|(_, route)| route.matcher.matches(request))
     }
 
     pub(crate) fn limits(&self) -> &[Limit] {
@@ -110,11 +114,12 @@ impl Rules {
     }
 
     pub(crate) fn identify<'a>(&self, head: &'a http::request::Parts, peer: IpAddr) -> Request<'a> {
-        Request::new(head, self.untuned.identifier.address(peer, &head.headers))
+        let address = self.identifier().address(peer, &head.headers);
+        Request::new(head, address, self.identifier().subscriber(address))
     }
 
-    pub(crate) fn access(&self, request: &Request) -> Option<Access> {
-        self.untuned.access.get(request.address)
+    pub(crate) fn access(&self, address: IpAddr) -> Option<Access> {
+        self.untuned.access.get(address)
     }
 
     fn matching(&self, request: &Request) -> impl Iterator<Item = (usize, &Limit, HashedKey)> {
@@ -126,18 +131,18 @@ impl Rules {
             })
     }
 
-    /// Spends from every limit that matches and then from the pod's bucket, or from none.
-    /// The pod's bucket is last so that a refused client cannot hold it empty, even briefly.
+    /// Spends from every limit that matches, or from none. The pod's bucket comes after these,
+    /// so that a refused client cannot hold it empty, even briefly.
     pub(crate) fn spend(
         &self,
         request: &Request,
         cost: Cost,
         now: Moment,
     ) -> Result<Receipt, Refusal> {
-        let mut receipt = Receipt { at: now, ..Receipt::default() };
+        let mut receipt = Receipt { at: now, cost, ..Receipt::default() };
         let mut matching = self.matching(request);
         while let Some((index, limit, key)) = matching.next() {
-            let Err(wait) = limit.take(key, now) else {
+            let Err(wait) = limit.take(key, cost, now) else {
                 receipt.limits.push((index, key));
                 continue;
             };
@@ -149,34 +154,29 @@ impl Rules {
             self.refund(&receipt);
             // The caller is told to wait for as long as any limit would refuse it.
             let later_limits = matching.filter(|(_, limit, _)| limit.mode == Mode::Enforce);
-            let waits = later_limits.filter_map(|(_, limit, key)| limit.wait(key, now));
-            let retry_after = waits.chain(self.pod_wait(cost, now)).fold(wait, Duration::max);
-            return Err(Refusal { by: Refuser::Limit(limit.name.clone()), retry_after });
-        }
-        if let Some((refill, bucket)) = &self.pod {
-            if let Err(retry_after) = bucket.take(&refill.at(now), cost) {
-                self.refund(&receipt);
-                return Err(Refusal { by: Refuser::TokenBucket, retry_after });
-            }
-            receipt.pod = cost;
+            let waits = later_limits.filter_map(|(_, limit, key)| limit.wait(key, cost, now));
+            return Err(Refusal::new(
+                Refuser::Limit(limit.name.clone()),
+                waits.fold(wait, Duration::max),
+            ));
         }
         Ok(receipt)
-    }
-
-    fn pod_wait(&self, cost: Cost, now: Moment) -> Option<Duration> {
-        let (refill, bucket) = self.pod.as_ref()?;
-        refill.at(now).spend(bucket.mark(), cost).err()
     }
 
     /// The receipt must come from these rules.
     pub(crate) fn refund(&self, receipt: &Receipt) {
         for (index, key) in &receipt.limits {
-            self.limits()[*index].refund(*key, receipt.at);
+            self.limits()[*index].refund(*key, receipt.cost, receipt.at);
         }
-        if let Some((_, bucket)) = &self.pod
-            && receipt.pod > Cost::default()
-        {
-            bucket.refund(receipt.pod);
+    }
+
+    /// Takes a further cost from the limits on a receipt that `issuer` gave.
+    pub(crate) fn charge(&self, issuer: &Self, receipt: &Receipt, cost: Cost, now: Moment) {
+        for (index, key) in &receipt.limits {
+            let name = &issuer.limits()[*index].name;
+            if let Some(limit) = self.limits().iter().find(|limit| limit.name == *name) {
+                limit.charge(*key, cost, now);
+            }
         }
     }
 }

@@ -10,6 +10,8 @@ use crate::{Plan, Report, Tuning};
 // Loads are fractions of their threshold: 1 is at the threshold.
 /// Up to this load, one report may be noise, and a cut takes two in a row.
 const CERTAIN_OVERLOAD: f64 = 1.25;
+/// What such reports must add up to, above the threshold. Barely crossing it is not worth a cut.
+const CERTAIN_EXCESS: f64 = 0.06;
 /// The rate rises only below this load. The gap up to 1 is the hysteresis.
 const RECOVER_BELOW: f64 = 0.88;
 const SMALL_STEP: f64 = 1.04;
@@ -67,7 +69,8 @@ struct Trial {
 #[derive(Clone, Debug, Default)]
 pub struct Tuner {
     tuning: Tuning,
-    was_overloaded: bool,
+    /// Summed over the latest reports, as far as all were above the threshold.
+    excess: f64,
     /// A moving average since the last cut, scaled to the rate now in force.
     usual_load: Option<f64>,
     calm_latency: Option<Duration>,
@@ -163,9 +166,10 @@ impl Tuner {
         let lasting_latency = if now.fresh_share < 1.0 { 0.0 } else { latency };
         let lasting_cpu = cpu * now.fresh_share;
         let load = lasting_cpu.max(lasting_latency);
-        let was_overloaded = std::mem::replace(&mut self.was_overloaded, load > 1.0);
+        let was_overloaded = self.excess > 0.0;
+        self.excess = if load > 1.0 { self.excess + load - 1.0 } else { 0.0 };
 
-        if load > CERTAIN_OVERLOAD || load > 1.0 && was_overloaded {
+        if load > CERTAIN_OVERLOAD || was_overloaded && self.excess > CERTAIN_EXCESS {
             self.usual_load = None;
             let start = self.tuning.rate.min(now.throughput / configured);
             if now.latency_is_normal && start < feedback.min_rate {
@@ -206,7 +210,7 @@ impl Tuner {
         if shed < enough_shed || 1.0 - cpu / trial.cpu > shed / 4.0 {
             return None;
         }
-        (self.trial, self.cpu_is_unrelated, self.was_overloaded) = (None, true, false);
+        (self.trial, self.cpu_is_unrelated, self.excess) = (None, true, 0.0);
         Some(trial.rate)
     }
 

@@ -69,11 +69,12 @@ impl Log {
         }
     }
 
-    fn wait(&mut self, window: &Window, now: Moment) -> Option<Duration> {
+    /// A count above the window's needs an empty log.
+    fn wait(&mut self, window: &Window, count: u64, now: Moment) -> Option<Duration> {
         self.expire(window, now);
-        let mut left = self.total;
+        let (mut left, room) = (self.total, window.count.saturating_sub(count));
         let blocking = self.entries.iter().take_while(|(_, count)| {
-            let blocks = left >= window.count;
+            let blocks = left > room;
             left -= count;
             blocks
         });
@@ -81,6 +82,9 @@ impl Log {
     }
 
     fn record(&mut self, window: &Window, count: u64, now: Moment) {
+        if count == 0 {
+            return;
+        }
         self.total += count;
         match self.entries.back_mut() {
             Some((at, sum)) if window.slice(*at) >= window.slice(now) => {
@@ -92,14 +96,15 @@ impl Log {
     }
 
     /// Takes back a request made `at`, unless it has stopped counting already.
-    fn erase(&mut self, window: &Window, at: Moment) {
+    fn erase(&mut self, window: &Window, count: u64, at: Moment) {
         let slice = window.slice(at);
         let Some(index) = self.entries.iter().rposition(|entry| window.slice(entry.0) == slice)
         else {
             return;
         };
-        self.total -= 1;
-        self.entries[index].1 -= 1;
+        let count = count.min(self.entries[index].1);
+        self.total -= count;
+        self.entries[index].1 -= count;
         if self.entries[index].1 == 0 {
             self.entries.remove(index);
         }
@@ -153,15 +158,30 @@ impl KeyedWindows {
         &self,
         key: HashedKey,
         window: &Window,
+        count: u64,
         now: Moment,
     ) -> Result<(), Duration> {
-        let take = |log: &mut Log| match log.wait(window, now) {
+        self.change(key, window, now, |log| match log.wait(window, count, now) {
             Some(wait) => Err(wait),
             None => {
-                log.record(window, 1, now);
+                log.record(window, count, now);
                 Ok(())
             }
-        };
+        })
+    }
+
+    /// Counts requests even past the window's count.
+    pub(crate) fn charge(&self, key: HashedKey, window: &Window, count: u64, now: Moment) {
+        self.change(key, window, now, |log| log.record(window, count, now));
+    }
+
+    fn change<T>(
+        &self,
+        key: HashedKey,
+        window: &Window,
+        now: Moment,
+        take: impl FnOnce(&mut Log) -> T,
+    ) -> T {
         let mut shard = self.shard(key.exact).lock();
         if let Some(log) = shard.logs.get_mut(&key.exact) {
             return take(log);
@@ -176,12 +196,18 @@ impl KeyedWindows {
         take(shared.entry(key.shared_cell()).or_default())
     }
 
-    pub(crate) fn wait(&self, key: HashedKey, window: &Window, now: Moment) -> Option<Duration> {
-        self.with_log(key, |log| log.wait(window, now)).flatten()
+    pub(crate) fn wait(
+        &self,
+        key: HashedKey,
+        window: &Window,
+        count: u64,
+        now: Moment,
+    ) -> Option<Duration> {
+        self.with_log(key, |log| log.wait(window, count, now)).flatten()
     }
 
-    pub(crate) fn refund(&self, key: HashedKey, window: &Window, taken_at: Moment) {
-        self.with_log(key, |log| log.erase(window, taken_at));
+    pub(crate) fn refund(&self, key: HashedKey, window: &Window, count: u64, taken_at: Moment) {
+        self.with_log(key, |log| log.erase(window, count, taken_at));
     }
 
     /// Counts requests that another algorithm admitted.

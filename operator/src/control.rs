@@ -41,12 +41,14 @@ pub struct Server {
     pub fleet: Arc<Mutex<Fleet>>,
     pub authenticator: Arc<dyn Authenticator>,
     pub role: watch::Receiver<Role>,
+    pub identity: Arc<Identity>,
 }
 
 type Outbox = mpsc::Sender<Result<wire::ToSidecar, Status>>;
 
 impl Server {
-    pub async fn serve(self, listener: TcpListener, identity: Arc<Identity>) {
+    pub async fn serve(self, listener: TcpListener) {
+        let identity = self.identity.clone();
         let service = ControlServer::new(self).max_decoding_message_size(MAX_REPORT_BYTES);
         tls::serve(listener, identity, TowerToHyperService::new(service)).await;
     }
@@ -67,7 +69,9 @@ impl Server {
                 let Some(next) = desired.borrow_and_update().clone() else { continue };
                 let is_new = sent.as_ref().is_none_or(|sent| !Arc::ptr_eq(sent, &next.plan));
                 let plan = is_new.then(|| next.plan.document.clone());
-                let push = Push { epoch: next.epoch, plan, tuning: next.tuning };
+                let owner = next.plan.policy_uid.as_deref().filter(|_| is_new);
+                let signing_key = owner.and_then(|uid| self.identity.signing_key(uid));
+                let push = Push { epoch: next.epoch, plan, signing_key, tuning: next.tuning };
                 room.send(Ok(ToSidecar::Push(push).into_wire()));
                 sent = Some(next.plan);
             }

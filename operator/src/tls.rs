@@ -13,6 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa};
 use rcgen::{Issuer, KeyPair, KeyUsagePurpose};
+use ring::hmac;
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use time::OffsetDateTime;
@@ -20,6 +21,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
+use weir_protocol::SigningKey;
 
 /// Pods hold the CA for as long as they live, so it must outlive them all.
 const CA_LIFETIME: time::Duration = time::Duration::days(20 * 365);
@@ -84,13 +86,28 @@ pub struct Identity(ArcSwapOption<Issued>);
 struct Issued {
     ca: String,
     config: Arc<ServerConfig>,
+    root_key: hmac::Key,
 }
 
 impl Identity {
     pub fn renew(&self, authority: &Authority, server_name: &str) -> Result<()> {
         let config = Arc::new(authority.issue(server_name)?);
-        self.0.store(Some(Arc::new(Issued { ca: authority.certificate.clone(), config })));
+        let root_key = hmac::Key::new(hmac::HMAC_SHA256, authority.key.trim().as_bytes());
+        self.0.store(Some(Arc::new(Issued {
+            ca: authority.certificate.clone(),
+            config,
+            root_key,
+        })));
         Ok(())
+    }
+
+    /// Derived from the CA's key, so that every replica agrees on it and nothing more is stored.
+    pub fn signing_key(&self, policy_uid: &str) -> Option<SigningKey> {
+        let tag = hmac::sign(
+            &self.0.load().as_ref()?.root_key,
+            format!("cookies {policy_uid}").as_bytes(),
+        );
+        Some(SigningKey(tag.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()))
     }
 
     /// The PEM that a client must trust.

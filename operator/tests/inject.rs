@@ -8,7 +8,7 @@ use weir_protocol::bootstrap::{Bootstrap, Capture, Check, Operator};
 fn injected_with(pod: &Value, is_restricted: bool, plan: &str) -> Value {
     let defaults: Defaults = serde_json::from_value(json!({
         "image": "weir:1", "imagePullPolicy": "Never", "imagePullSecrets": [], "capture": "Auto",
-        "appCpu": "enabled", "threads": 1, "logLevel": "info",
+        "appCpu": "enabled", "secret": "weir", "threads": 1, "logLevel": "info",
         "resources": {"requests": {"cpu": "50m", "memory": "32Mi"}, "limits": {"cpu": 1, "memory": "256Mi"}},
     }))
     .unwrap();

@@ -19,4 +19,4 @@ pub use error::{FieldError, FileError};
 pub use file::{MAX_FILE_BYTES, PolicyFile, read_file, read_policies};
 pub use selector::Selector;
 pub use spec::{RateLimitPolicy, RateLimitPolicySpec};
-pub use values::{Network, Percent, Rate, Span};
+pub use values::{ByteRate, Network, Percent, Rate, Span};

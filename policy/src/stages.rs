@@ -31,7 +31,8 @@ pub(crate) fn leaky_bucket(
         Pacing::Elastic => plan::Pacing::Elastic,
         Pacing::Strict => plan::Pacing::Strict,
         Pacing::None => {
-            if written.rate.is_some() || written.max_wait.is_some() || written.capacity.is_some() {
+            let sizes = written.max_wait.is_some() || written.capacity.is_some();
+            if sizes || written.rate.is_some() || written.weights.is_some() {
                 warnings.push("leakyBucket.pacing is None, so its other fields are unused".into());
             }
             return Ok(None);

@@ -127,6 +127,40 @@ impl fmt::Display for Span {
     }
 }
 
+/// Bytes a second, such as `500B/s` or `2KiB/s`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ByteRate(pub f64);
+
+impl FromStr for ByteRate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const BYTES_IN: [(&str, f64); 6] = [
+            ("b", 1.0),
+            ("bytes", 1.0),
+            ("kb", 1e3),
+            ("kib", 1024.0),
+            ("mb", 1e6),
+            ("mib", 1_048_576.0),
+        ];
+        let lower = text.to_lowercase();
+        let (count, rest) = split_number(&lower);
+        let rate = rest.split_once('/').and_then(|(size, period)| {
+            let (_, bytes) = BYTES_IN.iter().find(|(name, _)| *name == size.trim())?;
+            Some(count? * bytes / duration(1.0, period.trim())?.as_secs_f64())
+        });
+        rate.filter(|rate| rate.is_finite())
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a rate of bytes, such as 500B/s or 2KiB/s"))
+    }
+}
+
+impl fmt::Display for ByteRate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}B/s", self.0)
+    }
+}
+
 /// A fraction in (0, 1], written as a percentage.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Percent(pub f64);
@@ -262,6 +296,10 @@ written_as_text! {
         }],
     });
     Span => json_schema!({"type": "string", "pattern": format!("(?i)^ *{NUMBER} *{UNIT} *$")});
+    ByteRate => json_schema!({
+        "type": "string",
+        "pattern": format!(r"(?i)^ *([0-9]+(\.[0-9]+)?|\.[0-9]+) *(b|bytes|[km]i?b) */ *{UNIT} *$"),
+    });
     Percent => json_schema!({"type": "string", "pattern": format!("^ *{PERCENT} *$")});
     CpuAmount => json_schema!({
         "x-kubernetes-int-or-string": true,
@@ -332,6 +370,9 @@ mod tests {
         for text in ["100", "0ms", "soon", "-1s"] {
             assert!(parse::<Span>(text).is_err());
         }
+        for text in ["500", "500/s", "500B", "1GB/s", "-1B/s"] {
+            assert!(parse::<ByteRate>(text).is_err());
+        }
         for text in ["20", "0%", "101%", "0.2"] {
             assert!(parse::<Percent>(text).is_err());
         }
@@ -346,6 +387,8 @@ mod tests {
     #[test]
     fn other_values_are_read_with_their_units() {
         assert_eq!(parse("1.5 s"), Ok(Span(Duration::from_millis(1500))));
+        assert_eq!(parse("2 KiB/s"), Ok(ByteRate(2048.0)));
+        assert_eq!(parse("0B/s"), Ok(ByteRate(0.0)));
         assert_eq!(parse("12.5%"), Ok(Percent(0.125)));
         assert_eq!(parse("70%"), Ok(CpuAmount(Cpu::Share(0.7))));
         assert_eq!(parse("800m"), Ok(CpuAmount(Cpu::Cores(0.8))));

@@ -11,6 +11,7 @@ pub const PLAN_VARIABLE: &str = "WEIR_PLAN";
 pub const POD_IP_VARIABLE: &str = "WEIR_POD_IP";
 pub const TOKEN_DIRECTORY: &str = "/var/run/weir/token";
 pub const TOKEN_FILE: &str = "token";
+pub const SECRET_DIRECTORY: &str = "/var/run/weir/secret";
 pub const CACHE_DIRECTORY: &str = "/var/run/weir/cache";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,17 +1,32 @@
 //! A plan as a JSON document: one format for the stream, the pod spec and the sidecar's cache.
 
 use weir_limiter::Plan;
+use weir_limiter::plan::Session;
 
 use crate::Malformed;
 
 const TWO_STAGES: &str = "two-stages";
+const CLASSES: &str = "classes";
+const CONNECTIONS: &str = "connections";
 
 /// What this build's sidecar can enforce.
-pub const CAPABILITIES: &[&str] = &[TWO_STAGES];
+pub const CAPABILITIES: &[&str] = &[TWO_STAGES, CLASSES, CONNECTIONS];
 
 /// The capabilities that a sidecar must have stated before it is sent `plan`.
-pub fn needs(_plan: &Plan) -> Vec<&'static str> {
-    vec![TWO_STAGES]
+pub fn needs(plan: &Plan) -> Vec<&'static str> {
+    let (client, plain) = (&plan.client, Plan::default());
+    let has_classes = (plan.weights, plan.behavior, plan.challenge)
+        != (plain.weights, plain.behavior, plain.challenge)
+        || !plan.routes.is_empty()
+        || !client.tiers.is_empty()
+        || matches!(client.session, Some(Session::Jwt(_)));
+    let has_connections = plan.connections != plain.connections
+        || client.proxy_protocol != plain.client.proxy_protocol;
+    let needs = [(TWO_STAGES, true), (CLASSES, has_classes), (CONNECTIONS, has_connections)];
+    needs
+        .into_iter()
+        .filter_map(|(capability, is_needed)| is_needed.then_some(capability))
+        .collect()
 }
 
 pub fn encode_plan(plan: &Plan) -> String {

@@ -11,7 +11,7 @@ pub mod wire {
 }
 
 pub use document::{CAPABILITIES, decode_plan, encode_plan, needs};
-pub use message::{FromSidecar, Hello, Push, ToSidecar};
+pub use message::{FromSidecar, Hello, Push, SigningKey, ToSidecar};
 
 /// The audience of the token that a sidecar shows. It is worthless to the API server.
 pub const AUDIENCE: &str = "weir.dev";

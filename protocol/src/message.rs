@@ -33,7 +33,18 @@ pub struct Push {
     pub epoch: u64,
     /// From [`crate::encode_plan`]. `None` keeps the plan in force.
     pub plan: Option<Arc<str>>,
+    pub signing_key: Option<SigningKey>,
     pub tuning: Tuning,
+}
+
+/// Never printed.
+#[derive(Clone, PartialEq)]
+pub struct SigningKey(pub String);
+
+impl std::fmt::Debug for SigningKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("SigningKey(..)")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,6 +101,8 @@ impl FromSidecar {
                     queue_wait: report.queue_wait_p95_micros.map(duration),
                     cpu: report.cpu.filter(|cores| (0.0..=f64::from(MAX_CORES)).contains(cores)),
                     node_cores: report.node_cores.clamp(1, MAX_CORES),
+                    secret_trouble: report.secret_trouble.as_deref().map(plain),
+                    foreign_traffic: report.foreign_traffic.as_deref().map(plain),
                 },
             },
         })
@@ -117,6 +130,8 @@ impl FromSidecar {
                 queue_wait_p95_micros: report.queue_wait.map(micros),
                 cpu: report.cpu,
                 node_cores: report.node_cores,
+                secret_trouble: report.secret_trouble,
+                foreign_traffic: report.foreign_traffic,
             }),
         };
         wire::FromSidecar { message: Some(message) }
@@ -130,6 +145,7 @@ impl ToSidecar {
             Some(to_sidecar::Message::Push(push)) => Some(Self::Push(Push {
                 epoch: push.epoch,
                 plan: push.plan.map(Into::into),
+                signing_key: push.signing_key.map(SigningKey),
                 tuning: checked_tuning(push.tuning)
                     .ok_or_else(|| Malformed("a push has no usable tuning".into()))?,
             })),
@@ -143,6 +159,7 @@ impl ToSidecar {
             Self::Push(push) => to_sidecar::Message::Push(wire::Push {
                 epoch: push.epoch,
                 plan: push.plan.map(|plan| plan.to_string()),
+                signing_key: push.signing_key.map(|key| key.0),
                 tuning: wire_tuning(push.tuning),
             }),
             Self::Leader(address) => to_sidecar::Message::Leader(address),
@@ -172,6 +189,8 @@ mod tests {
             queue_wait: None,
             cpu: Some(0.7),
             node_cores: 8,
+            secret_trouble: Some("missing".into()),
+            foreign_traffic: Some("TLS".into()),
         };
         let message = FromSidecar::Report { epoch: 9, report };
         assert_eq!(received(message.clone()), message);
@@ -196,7 +215,12 @@ mod tests {
 
     #[test]
     fn a_push_that_would_stop_all_traffic_is_refused() {
-        let push = Push { epoch: 1, plan: None, tuning: Tuning { rate: 0.0, burst: 1.0 } };
+        let push = Push {
+            epoch: 1,
+            plan: None,
+            signing_key: None,
+            tuning: Tuning { rate: 0.0, burst: 1.0 },
+        };
         assert!(ToSidecar::from_wire(ToSidecar::Push(push).into_wire()).is_err());
     }
 

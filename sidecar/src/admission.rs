@@ -1,27 +1,39 @@
 //! Drives the gate with a clock and a timer, and keeps its accounts right when a caller vanishes.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use weir_limiter::{Gate, GateCounts, Outcome, Plan, PlanError, Refusal, Refuser, Seed};
-use weir_limiter::{Ticket, Tuning, Verdict};
+use tracing::{info, warn};
+use weir_limiter::caller::Invitation;
+use weir_limiter::{Answer, Bill, Gate, GateCounts, Outcome, Plan, PlanError, Refusal, Refuser};
+use weir_limiter::{Seed, Ticket, Tuning, Verdict, Visit};
+use weir_protocol::SigningKey;
 
 use crate::clock::Clock;
 use crate::load::Stats;
+use crate::secrets::SecretFolder;
+
+const READ_SECRETS_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Admission {
-    gate: Gate<oneshot::Sender<Outcome>>,
+    pub(crate) gate: Gate<oneshot::Sender<Outcome>>,
     clock: Clock,
     /// Tells the pacer that its next deadline may have moved.
     changed: Notify,
+    secrets: Mutex<SecretFolder>,
     stats: Arc<Stats>,
 }
 
-/// A place in the app. Drop it once the app has answered.
-pub(crate) struct Permit<'a>(Option<&'a Admission>);
+/// A place in the app, given up on drop.
+pub(crate) struct Permit<'a> {
+    admission: &'a Admission,
+    visit: Option<Visit>,
+}
 
 /// A place in the queue, given up on drop.
 struct Place<'a> {
@@ -32,18 +44,51 @@ struct Place<'a> {
 
 impl Admission {
     /// Lets everything through until a plan is installed.
-    pub(crate) fn new(stats: Arc<Stats>) -> anyhow::Result<Self> {
+    pub(crate) fn new(stats: Arc<Stats>, secrets: Option<PathBuf>) -> anyhow::Result<Self> {
         let mut seed = Seed([0; 16]);
         getrandom::fill(&mut seed.0).map_err(anyhow::Error::msg)?;
         let clock = Clock::start();
         let gate = Gate::new(Arc::default(), seed, clock.now())?;
-        Ok(Self { gate, clock, changed: Notify::new(), stats })
+        let secrets = Mutex::new(SecretFolder::new(secrets));
+        Ok(Self { gate, clock, changed: Notify::new(), secrets, stats })
     }
 
     pub(crate) fn install(&self, plan: Arc<Plan>, tuning: Tuning) -> Result<(), PlanError> {
+        // Secrets come first, so that no verified caller is a stranger in between.
+        self.read_secrets(&[&self.in_force().0, &plan]);
         self.gate.install(plan, tuning, self.clock.now())?;
         self.changed.notify_one();
+        self.report_secrets();
         Ok(())
+    }
+
+    pub(crate) fn set_signing_key(&self, key: SigningKey) {
+        self.gate.install_secrets(&self.secrets.lock().set_signing_key(key));
+    }
+
+    fn read_secrets(&self, plans: &[&Plan]) {
+        if let Some(secrets) = self.secrets.lock().refresh(plans) {
+            self.gate.install_secrets(&secrets);
+        }
+    }
+
+    fn report_secrets(&self) {
+        let trouble = self.gate.secret_trouble();
+        let before = std::mem::replace(&mut *self.stats.secret_trouble.lock(), trouble.clone());
+        match trouble {
+            trouble if trouble == before => {}
+            Some(trouble) => warn!("some callers cannot be verified: {trouble}"),
+            None => info!("the secrets are usable"),
+        }
+    }
+
+    /// The kubelet updates a mounted Secret in place.
+    pub(crate) async fn follow_secrets(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(READ_SECRETS_EVERY).await;
+            self.read_secrets(&[&self.in_force().0]);
+            self.report_secrets();
+        }
     }
 
     pub(crate) fn in_force(&self) -> (Arc<Plan>, Tuning) {
@@ -51,11 +96,33 @@ impl Admission {
     }
 
     pub(crate) fn counts(&self) -> GateCounts {
-        self.gate.counts()
+        self.gate.counts(self.clock.now())
     }
 
-    /// Passes both stages, waiting in the queue if need be.
-    pub(crate) async fn enter(&self, head: &Parts, peer: IpAddr) -> Result<Permit<'_>, Refusal> {
+    pub(crate) fn is_app_held(&self, holders: usize) -> bool {
+        self.gate.is_app_held(holders, self.clock.now())
+    }
+
+    pub(crate) fn invite(
+        &self,
+        refusal: &Refusal,
+        head: &Parts,
+        peer: IpAddr,
+    ) -> Option<Invitation> {
+        self.gate.invite(refusal, head, peer, self.clock.now())
+    }
+
+    pub(crate) fn settle(&self, bill: &Bill, body_bytes: u64) {
+        self.gate.settle(bill, body_bytes, self.clock.now());
+    }
+
+    /// Passes both stages. `on_queued` is called if that takes a wait.
+    pub(crate) async fn enter(
+        &self,
+        head: &Parts,
+        peer: IpAddr,
+        on_queued: impl FnOnce(),
+    ) -> Result<Permit<'_>, Refusal> {
         let arrived = self.clock.now();
         let mut receiver = None;
         let verdict = self.gate.admit(head, peer, arrived, || {
@@ -64,30 +131,27 @@ impl Admission {
             sender
         });
         let (outcome, waited) = match (verdict, receiver) {
-            (Verdict::Admitted, _) => (Outcome::Admitted, Duration::ZERO),
+            (Verdict::Admitted(visit), _) => (Outcome::Admitted(visit), Duration::ZERO),
             (Verdict::Refused(refusal), _) => (Outcome::Refused(refusal), Duration::ZERO),
             (Verdict::Queued(ticket), Some(outcome)) => {
+                on_queued();
                 self.changed.notify_one();
                 let place = Place { admission: self, ticket: Some(ticket), outcome };
                 (place.wait().await, self.clock.now().since(arrived))
             }
-            (Verdict::Unmetered | Verdict::Queued(_), _) => return Ok(Permit(None)),
+            (Verdict::Unmetered | Verdict::Queued(_), _) => {
+                return Ok(Permit { admission: self, visit: None });
+            }
         };
         match outcome {
-            Outcome::Admitted => {
+            Outcome::Admitted(visit) => {
                 self.stats.queue_wait.record(waited);
-                Ok(Permit(Some(self)))
+                Ok(Permit { admission: self, visit: Some(visit) })
             }
             Outcome::Refused(refusal) => {
                 self.stats.refused.add(1);
                 Err(refusal)
             }
-        }
-    }
-
-    fn finish(&self) {
-        if self.gate.finish(self.clock.now()) {
-            self.changed.notify_one();
         }
     }
 
@@ -105,10 +169,27 @@ impl Admission {
     }
 }
 
+impl Permit<'_> {
+    pub(crate) fn is_long_lived(&self) -> bool {
+        self.visit.as_ref().is_some_and(|visit| visit.is_long_lived)
+    }
+
+    /// A bill is for [`Admission::settle`], at the end of the response.
+    pub(crate) fn finish(&mut self, answer: Option<Answer>) -> Option<Box<Bill>> {
+        let Admission { gate, clock, changed, .. } = self.admission;
+        let (has_waiters, bill) = gate.finish(self.visit.take()?, answer, clock.now());
+        if has_waiters {
+            changed.notify_one();
+        }
+        bill
+    }
+}
+
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        if let Some(admission) = self.0 {
-            admission.finish();
+        // A caller who leaves still pays for the time that it held the app.
+        if let Some(bill) = self.finish(None) {
+            self.admission.settle(&bill, 0);
         }
     }
 }
@@ -117,10 +198,7 @@ impl Place<'_> {
     async fn wait(mut self) -> Outcome {
         let outcome = (&mut self.outcome).await;
         self.ticket = None;
-        outcome.unwrap_or(Outcome::Refused(Refusal {
-            by: Refuser::Queue,
-            retry_after: Duration::ZERO,
-        }))
+        outcome.unwrap_or(Outcome::Refused(Refusal::new(Refuser::Queue, Duration::ZERO)))
     }
 }
 
@@ -129,8 +207,8 @@ impl Drop for Place<'_> {
         let Some(ticket) = self.ticket else { return };
         if self.admission.gate.leave(ticket).is_some() {
             self.admission.changed.notify_one();
-        } else if self.outcome.try_recv() == Ok(Outcome::Admitted) {
-            self.admission.finish();
+        } else if let Ok(Outcome::Admitted(visit)) = self.outcome.try_recv() {
+            drop(Permit { admission: self.admission, visit: Some(visit) });
         }
     }
 }

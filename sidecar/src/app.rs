@@ -15,6 +15,7 @@ use tracing::{info, warn};
 use crate::Config;
 use crate::admin::Admin;
 use crate::admission::Admission;
+use crate::connection::Server;
 use crate::control;
 use crate::listener::Listener;
 use crate::load::{Sampler, Stats};
@@ -36,7 +37,7 @@ impl Sidecar {
     pub fn start(config: Config) -> Result<Self> {
         raise_open_file_limit();
         let stats = Arc::new(Stats::default());
-        let admission = Arc::new(Admission::new(stats.clone())?);
+        let admission = Arc::new(Admission::new(stats.clone(), config.secrets)?);
         let sampler = Sampler::new(stats.clone(), config.app);
         let control = control::start(config.source, admission.clone(), sampler)?;
 
@@ -47,15 +48,23 @@ impl Sidecar {
         let chores = Builder::new_current_thread().enable_all().build()?;
         let (draining, drained) = (CancellationToken::new(), CancellationToken::new());
         let connections = TaskTracker::new();
+        let server = Arc::new(Server::new(
+            admission.clone(),
+            stats.clone(),
+            connections.clone(),
+            draining.clone(),
+        ));
         let mut addresses = Vec::new();
         for forward in &config.forwards {
             let listener = Listener::bind(forward.listen, requests.handle())?;
             info!(listen = %listener.address, upstream = %forward.upstream, "proxying");
             addresses.push(listener.address);
-            let proxy = Proxy::new(forward.upstream, admission.clone(), stats.clone());
-            requests.spawn(proxy.serve(listener, connections.clone(), draining.clone()));
+            let proxy =
+                Proxy::new(forward.upstream, admission.clone(), server.slow.clone(), stats.clone());
+            requests.spawn(server.clone().serve(listener, Arc::new(proxy)));
         }
         requests.spawn(admission.clone().pace());
+        chores.spawn(admission.clone().follow_secrets());
 
         let admin =
             config.admin.map(|address| Listener::bind(address, chores.handle())).transpose()?;
@@ -122,7 +131,7 @@ fn run_on_thread(
 }
 
 /// The usual soft limit of 1,024 is far below the connection cap.
-fn raise_open_file_limit() {
+pub fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         warn!(%error, "cannot raise the limit on open files");

@@ -44,6 +44,9 @@ struct Alone {
     /// Serves /metrics, /ready and /live
     #[arg(long, value_name = "ADDR", value_parser = address)]
     admin: Option<SocketAddr>,
+    /// A folder with a file for each secretKey that the policy names, read again when they change
+    #[arg(long, value_name = "DIR")]
+    secrets: Option<PathBuf>,
     /// The app's process, whose CPU drives feedback. Its descendants count too
     #[arg(long, value_name = "PID")]
     app_pid: Option<u32>,
@@ -98,11 +101,15 @@ impl Alone {
             self.app_cpu_limit.is_none_or(|cores| cores > 0.0),
             "--app-cpu-limit must be above 0"
         );
+        if let Some(folder) = &self.secrets {
+            ensure!(folder.is_dir(), "--secrets {} is not a folder", folder.display());
+        }
         Ok(Config {
             forwards: vec![Forward { listen: self.listen, upstream: self.upstream }],
             admin: self.admin,
             threads,
             source: Source::File { path: self.policy, cpu_limit: self.app_cpu_limit },
+            secrets: self.secrets,
             app: self.app_pid.map(AppProcesses::Tree),
             probes: Vec::new(),
         })
@@ -142,6 +149,7 @@ fn pod_config(threads: NonZeroUsize) -> Result<Config> {
             starting_plan,
             cache_file: Path::new(bootstrap::CACHE_DIRECTORY).join("plan.json"),
         })),
+        secrets: Some(bootstrap::SECRET_DIRECTORY.into()),
         app: pod.sees_app.then_some(AppProcesses::AllOthers),
         probes: pod.probes,
     })

@@ -14,6 +14,8 @@ pub struct Config {
     pub admin: Option<SocketAddr>,
     pub threads: NonZeroUsize,
     pub source: Source,
+    /// A folder with a file for each `secretKey`.
+    pub secrets: Option<PathBuf>,
     /// `None` when the app's CPU cannot be read.
     pub app: Option<AppProcesses>,
     /// Made against the address of the first upstream.

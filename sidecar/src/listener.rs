@@ -10,6 +10,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tracing::warn;
 
+use crate::connection::UNSENT_BYTES;
+
 const BACKLOG: i32 = 4096;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
@@ -26,7 +28,8 @@ impl Listener {
         Ok(Self { address: socket.local_addr()?, socket, is_failing: false })
     }
 
-    pub(crate) async fn accept(&mut self) -> (TcpStream, SocketAddr) {
+    /// `make_room` is called while there are no file descriptors left.
+    pub(crate) async fn accept(&mut self, make_room: impl Fn()) -> (TcpStream, SocketAddr) {
         loop {
             match self.socket.accept().await {
                 Ok(accepted) => {
@@ -34,8 +37,8 @@ impl Listener {
                     return accepted;
                 }
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-                // Most likely out of file descriptors, which only time will mend.
                 Err(error) => {
+                    make_room();
                     if !std::mem::replace(&mut self.is_failing, true) {
                         warn!(%error, address = %self.address, "cannot accept connections");
                     }
@@ -56,6 +59,8 @@ fn open(address: SocketAddr) -> io::Result<TcpListener> {
     // Accepted sockets inherit these, which saves system calls on each connection.
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(300)))?;
+    // Otherwise the kernel would hold megabytes for each client that does not read.
+    socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     TcpListener::from_std(socket.into())

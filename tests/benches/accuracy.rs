@@ -51,6 +51,7 @@ async fn admitted(spec: &str, connections: usize) -> f64 {
         .unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let sidecar = Sidecar::start(Config {
+        secrets: None,
         forwards: vec![Forward {
             listen: "127.0.0.1:0".parse().unwrap(),
             upstream: listener.local_addr().unwrap(),

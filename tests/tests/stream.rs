@@ -33,6 +33,7 @@ async fn operator() -> LocalOperator {
 fn start(link: OperatorLink) -> Sidecar {
     let unused = "127.0.0.1:0".parse().unwrap();
     Sidecar::start(Config {
+        secrets: None,
         forwards: vec![Forward { listen: unused, upstream: unused }],
         admin: None,
         threads: NonZeroUsize::MIN,
@@ -78,7 +79,7 @@ async fn a_follower_sends_the_sidecar_to_the_leader() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     link.operator.address = listener.local_addr().unwrap().to_string();
     let follower = Server { fleet: Default::default(), role, ..leader.server.clone() };
-    tokio::spawn(follower.serve(listener, leader.identity.clone()));
+    tokio::spawn(follower.serve(listener));
     let sidecar = start(link);
     await_acknowledgement(&leader);
     assert_eq!(status(&sidecar).await, 403);

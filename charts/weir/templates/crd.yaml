@@ -50,11 +50,29 @@ spec:
           spec:
             description: Keeps the selected pods answering their real users during an HTTP flood.
             properties:
+              behavior:
+                description: What is done, under pressure, about a client that behaves like a flood.
+                properties:
+                  action:
+                    description: "`Deprioritize` (the default) puts it in the suspect class. `Throttle` also lowers its rate, down to zero. `Ban` refuses it for `banFor`. `Disabled` judges nobody."
+                    enum:
+                    - Deprioritize
+                    - Throttle
+                    - Ban
+                    - Disabled
+                    type: string
+                  banFor:
+                    description: 10m by default.
+                    pattern: >-
+                      (?i)^ *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*)
+                      *(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *$
+                    type: string
+                type: object
               capacity:
                 description: What one pod can take. Both stages are derived from this.
                 properties:
                   concurrency:
-                    description: The most requests that the app works on at once.
+                    description: The most requests that the app works on at once. Learned when absent.
                     maximum: 4294967295
                     minimum: 1.0
                     type: integer
@@ -78,6 +96,23 @@ spec:
                 required:
                 - perPod
                 type: object
+              challenge:
+                description: A proof of work for browsers, which earns the standing of a known client.
+                properties:
+                  validFor:
+                    description: How long a solution lasts. 1h by default, and at least 10s.
+                    pattern: >-
+                      (?i)^ *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*)
+                      *(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *$
+                    type: string
+                  when:
+                    description: "`Never` (the default). `UnderPressure` shows it to a browser that would otherwise be refused. `Always` refuses every caller that has not solved it and is not trusted or exempt."
+                    enum:
+                    - Never
+                    - UnderPressure
+                    - Always
+                    type: string
+                type: object
               client:
                 description: How to tell who is calling.
                 properties:
@@ -90,8 +125,14 @@ spec:
                     maximum: 128.0
                     minimum: 1.0
                     type: integer
+                  proxyProtocol:
+                    description: "`Disabled` (the default), or `Required`: each connection begins with a PROXY protocol header, version 1 or 2. Its address is believed only from `trustedProxies`."
+                    enum:
+                    - Disabled
+                    - Required
+                    type: string
                   session:
-                    description: "Where a caller's session is named, for limits `per: [Session]`."
+                    description: "Where a caller's session is named, for limits `per: [Session]` and for trust."
                     maxProperties: 1
                     minProperties: 1
                     properties:
@@ -103,7 +144,93 @@ spec:
                         description: The name of a header, such as `X-API-Key`.
                         pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                         type: string
+                      jwt:
+                        description: A signed token, which must have an expiry. Its bearer is trusted.
+                        properties:
+                          audience:
+                            description: An `aud` that a token must have. Any, when absent.
+                            maxLength: 1024
+                            type: string
+                          claim:
+                            description: The claim that names the session. `sub` by default.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          cookie:
+                            description: A cookie that holds the token, in place of a header.
+                            pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                            type: string
+                          header:
+                            description: The header that holds the token. `Authorization` by default.
+                            pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                            type: string
+                          issuer:
+                            description: The `iss` that a token must have. Any, when absent.
+                            maxLength: 1024
+                            type: string
+                          jwksFrom:
+                            description: The issuer's public keys, as a JWKS.
+                            properties:
+                              secretKey:
+                                description: >-
+                                  A key of the Secret `weir`, or of the one that the pod's `weir.dev/secret`
+                                  names.
+                                maxLength: 253
+                                pattern: ^[-_A-Za-z0-9][-._A-Za-z0-9]*$
+                                type: string
+                            required:
+                            - secretKey
+                            type: object
+                        required:
+                        - jwksFrom
+                        type: object
                     type: object
+                  tiers:
+                    description: Verified callers, who are trusted. A caller is in the first tier that fits.
+                    items:
+                      properties:
+                        claim:
+                          description: A claim in the caller's verified token.
+                          properties:
+                            name:
+                              description: Dots reach into nested objects.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            value:
+                              description: The claim must be this, or be a list that has it.
+                              maxLength: 1024
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        keysFrom:
+                          description: API keys, one on each line. A caller shows its key as its `client.session`.
+                          properties:
+                            secretKey:
+                              description: >-
+                                A key of the Secret `weir`, or of the one that the pod's `weir.dev/secret`
+                                names.
+                              maxLength: 253
+                              pattern: ^[-_A-Za-z0-9][-._A-Za-z0-9]*$
+                              type: string
+                          required:
+                          - secretKey
+                          type: object
+                        name:
+                          description: For `match.tiers`.
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of keysFrom or claim
+                        rule: has(self.keysFrom) != has(self.claim)
+                    maxItems: 64
+                    type: array
                   trustedHops:
                     description: Further proxies behind those, such as a CDN. 0 by default.
                     maximum: 16.0
@@ -121,6 +248,52 @@ spec:
                       type: string
                     maxItems: 10000
                     type: array
+                type: object
+              connections:
+                description: Caps and timeouts that keep slow clients from holding the app.
+                properties:
+                  headerTimeout:
+                    description: >-
+                      From the first byte of a request's head to its last. Also the start that a body
+                      is given on its minimum rate. 10s by default.
+                    pattern: >-
+                      (?i)^ *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*)
+                      *(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *$
+                    type: string
+                  idleTimeout:
+                    description: Between requests. Keep it above the ingress's. 10m by default.
+                    pattern: >-
+                      (?i)^ *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*)
+                      *(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *$
+                    type: string
+                  max:
+                    description: >-
+                      Open connections to one pod. Past this the worst one is dropped. 10,000 by
+                      default.
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                  minBodyRate:
+                    description: >-
+                      How slowly a client may send a body, or read one. `500B/s` by default; `0B/s`
+                      turns it off.
+                    pattern: >-
+                      (?i)^ *([0-9]+(\.[0-9]+)?|\.[0-9]+) *(b|bytes|[km]i?b) */
+                      *(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *$
+                    type: string
+                  perIP:
+                    description: From one address that is neither a trusted proxy nor exempt. No cap by default.
+                    maximum: 4294967295
+                    minimum: 1.0
+                    type: integer
+                  responseTimeout:
+                    description: >-
+                      For the app to begin its response; then the caller gets 504. gRPC calls and
+                      long-lived routes have none. 5m by default.
+                    pattern: >-
+                      (?i)^ *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*)
+                      *(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *$
+                    type: string
                 type: object
               deny:
                 description: >-
@@ -228,6 +401,34 @@ spec:
                     x-kubernetes-validations:
                     - message: a rate needs a period, such as 100/s or 600/min
                       rule: type(self) in [string]
+                  weights:
+                    description: >-
+                      Under pressure, classes share the queue in these proportions. An idle class
+                      lends its share.
+                    properties:
+                      known:
+                        description: Served before the pressure began, or solved a challenge. 8 by default.
+                        maximum: 1000.0
+                        minimum: 1.0
+                        type: integer
+                      suspect:
+                        description: Behaves like a flood. 1 by default.
+                        maximum: 1000.0
+                        minimum: 1.0
+                        type: integer
+                      trusted:
+                        description: >-
+                          A verified token or tier key, or a session that the app vouched for. 16 by
+                          default.
+                        maximum: 1000.0
+                        minimum: 1.0
+                        type: integer
+                      unknown:
+                        description: 2 by default.
+                        maximum: 1000.0
+                        minimum: 1.0
+                        type: integer
+                    type: object
                 type: object
                 x-kubernetes-validations:
                 - message: set maxWait or capacity, not both
@@ -302,6 +503,12 @@ spec:
                           description: Query parameters and their exact values; `"*"` is any value.
                           maxProperties: 64
                           type: object
+                        tiers:
+                          description: Callers in any of these `client.tiers`.
+                          items:
+                            type: string
+                          maxItems: 64
+                          type: array
                       type: object
                     mode:
                       description: "`Shadow` tries this limit out without refusing; `Bypass` switches it off."
@@ -381,6 +588,120 @@ spec:
                 - Shadow
                 - Bypass
                 type: string
+              routes:
+                description: >-
+                  What requests cost, and their order in the queue. The first route that matches
+                  applies.
+                items:
+                  properties:
+                    cost:
+                      description: >-
+                        What a request counts as, in the pod's stages and in named limits. When absent,
+                        it counts as 1 in named limits, and the pod learns its cost from its latency.
+                      properties:
+                        base:
+                          description: For each request. 1 by default, and may be 0.
+                          format: double
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          type: number
+                        fromHeader:
+                          description: >-
+                            A response header in which the app states a further cost. Charged afterwards,
+                            and removed.
+                          pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                          type: string
+                        perKiB:
+                          description: For each KiB of the request's body.
+                          format: double
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          type: number
+                        perSecond:
+                          description: For each second until the response ends. Charged afterwards.
+                          format: double
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          type: number
+                      type: object
+                    longLived:
+                      description: "For long polls and streams: they take none of the app's concurrency, and their latency is no sign of load."
+                      type: boolean
+                    match:
+                      description: The requests that it applies to. All, when absent.
+                      properties:
+                        grpc:
+                          description: gRPC calls.
+                          properties:
+                            method:
+                              description: Any, when absent.
+                              type: string
+                            service:
+                              description: With its package, such as `shop.v1.Cart`. Any, when absent.
+                              type: string
+                          type: object
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: Header names and their exact values; `"*"` is any value.
+                          maxProperties: 64
+                          type: object
+                        hosts:
+                          description: Any of these hosts, with no port. `*.example.com` covers the names below it.
+                          items:
+                            type: string
+                          maxItems: 64
+                          type: array
+                        methods:
+                          description: Any of these methods.
+                          items:
+                            pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                            type: string
+                          maxItems: 64
+                          type: array
+                        path:
+                          description: The whole path, with no query.
+                          maxLength: 1024
+                          pattern: ^/[^?#]*$
+                          type: string
+                        pathPrefix:
+                          description: "Whole leading segments: `/search` covers `/search/books` but not `/searchable`."
+                          maxLength: 1024
+                          pattern: ^/[^?#]*$
+                          type: string
+                        pathRegex:
+                          description: A regular expression found anywhere in the path. Anchor it with `^` and `$`.
+                          maxLength: 1024
+                          type: string
+                        query:
+                          additionalProperties:
+                            type: string
+                          description: Query parameters and their exact values; `"*"` is any value.
+                          maxProperties: 64
+                          type: object
+                        tiers:
+                          description: Callers in any of these `client.tiers`.
+                          items:
+                            type: string
+                          maxItems: 64
+                          type: array
+                      type: object
+                    name:
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                      type: string
+                    priority:
+                      description: "`High`, `Normal` (the default) or `Low`: the order under pressure, within a class."
+                      enum:
+                      - High
+                      - Normal
+                      - Low
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 64
+                type: array
               selector:
                 description: >-
                   The pods of the policy's namespace that it covers, as in a Deployment. It must

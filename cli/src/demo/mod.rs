@@ -78,6 +78,7 @@ impl Pod {
             address.trim().parse().context("the sample app did not start")?;
         let labels = [("app".into(), "shop".into())].into();
         let sidecar = Sidecar::start(Config {
+            secrets: None,
             forwards: vec![Forward { listen: (Ipv4Addr::LOCALHOST, 0).into(), upstream }],
             admin: None,
             threads: NonZeroUsize::MIN,

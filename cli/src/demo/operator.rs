@@ -27,7 +27,6 @@ pub struct LocalOperator {
     pub role: watch::Sender<Role>,
     pub endpoint: bootstrap::Operator,
     pub server: Server,
-    pub identity: Arc<Identity>,
     tokens: Arc<Tokens>,
     _serving: AbortOnDropHandle<()>,
 }
@@ -54,11 +53,14 @@ impl LocalOperator {
         };
         let (fleet, tokens) = (Arc::<Mutex<Fleet>>::default(), Arc::<Tokens>::default());
         let role = watch::Sender::new(Role::Leader);
-        let server =
-            Server { fleet: fleet.clone(), authenticator: tokens.clone(), role: role.subscribe() };
-        let serving =
-            AbortOnDropHandle::new(tokio::spawn(server.clone().serve(listener, identity.clone())));
-        Ok(Self { fleet, role, endpoint, server, identity, tokens, _serving: serving })
+        let server = Server {
+            fleet: fleet.clone(),
+            authenticator: tokens.clone(),
+            role: role.subscribe(),
+            identity: identity.clone(),
+        };
+        let serving = AbortOnDropHandle::new(tokio::spawn(server.clone().serve(listener)));
+        Ok(Self { fleet, role, endpoint, server, tokens, _serving: serving })
     }
 
     /// Does what the API server and the kubelet would: lists the pod, and gives it a token in

@@ -207,11 +207,11 @@ fn the_longer_prefix_wins_between_exempt_and_deny_and_then_deny() {
         ..tokens(1.0, 1.0)
     });
     let mut send = |peer: &str| rig.send(&head("/", &[]), peer.parse().unwrap());
-    assert_eq!([send("192.0.2.1"), send("192.0.2.1")], [Verdict::Unmetered, Verdict::Unmetered]);
+    assert_eq!([send("192.0.2.1"), send("192.0.2.1")], [Sent::Unmetered, Sent::Unmetered]);
     for denied in ["192.0.2.99", "198.51.100.1"] {
-        assert!(matches!(send(denied), Verdict::Refused(refusal) if refusal.by == Refuser::Deny));
+        assert!(matches!(send(denied), Sent::Refused(refusal) if refusal.by == Refuser::Deny));
     }
-    assert_eq!(send("203.0.113.1"), Verdict::Admitted);
+    assert_eq!(send("203.0.113.1"), Sent::Admitted(weir_limiter::Class::Unknown));
 }
 
 #[test]
@@ -220,8 +220,12 @@ fn shadow_counts_what_enforce_refuses_and_bypass_counts_nothing() {
         let limits = vec![limit("a", &[Ip], 4.0, 1.0)];
         let mut rig = Rig::new(Plan { mode, limits, ..queue(10.0, 0.5, plan::Pacing::Strict) });
         let passed = rig.volley(1, 10) + rig.volley(2, 10);
-        let counts = rig.gate.counts();
-        let by_limit: Vec<_> = counts.limits.iter().map(|c| (c.refused, c.shadowed)).collect();
+        let counts = rig.gate.counts(rig.now);
+        let by_limit: Vec<_> = ["deny", "tokenBucket", "leakyBucket", "a"]
+            .iter()
+            .map(|name| rig.counts_of(name))
+            .map(|c| (c.refused, c.shadowed))
+            .collect();
         (passed, counts.waiting, by_limit)
     };
     assert_eq!(run(Mode::Enforce), (6, 5, vec![(0, 0), (0, 0), (8, 0), (6, 0)]));
@@ -234,7 +238,7 @@ fn a_limit_in_shadow_does_not_stop_the_next_one() {
     let trial = Limit { mode: Mode::Shadow, ..limit("trial", &[], 1.0, 60.0) };
     let mut rig = Rig::new(limits([trial, limit("real", &[], 3.0, 60.0)]));
     assert_eq!(rig.volley(1, 5), 3);
-    assert_eq!(rig.gate.counts().limits[3].shadowed, 4);
+    assert_eq!(rig.counts_of("trial").shadowed, 4);
 }
 
 #[test]
@@ -245,7 +249,7 @@ fn a_full_table_forgets_no_debt_and_limits_new_keys_by_network() {
         let sweep = |rig: &mut Rig| (0..500_000).filter(|n| rig.passes(&head, address(*n))).count();
         let passed = sweep(&mut rig);
         assert!((60_000..310_000).contains(&passed), "{algorithm:?} passed {passed}");
-        assert!(rig.gate.counts().limits[3].overflows > 0);
+        assert!(rig.counts_of("a").overflows > 0);
         assert_eq!(sweep(&mut rig), 0, "{algorithm:?}");
         rig.wait(seconds(3600.0));
         assert_eq!(rig.volley(999_999, 2), 1, "{algorithm:?}");
@@ -259,7 +263,7 @@ fn threads_share_buckets_exactly() {
     let spend = || {
         let head = head("/", &[]);
         let admit = |n: u32| gate.admit(&head, address(n / 2), START, || ());
-        (0..20_000).filter(|n| admit(*n) == Verdict::Admitted).count()
+        (0..20_000).filter(|n| matches!(admit(*n), Verdict::Admitted(_))).count()
     };
     let admitted = std::thread::scope(|scope| {
         [(); 4].map(|()| scope.spawn(spend)).map(|thread| thread.join().unwrap())

@@ -1,6 +1,9 @@
 //! The gate and the tuner, in simulated time.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod callers;
+mod classes;
+mod costs;
 mod feedback;
 mod limits;
 mod properties;

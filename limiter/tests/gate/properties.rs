@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use weir_limiter::plan::{Algorithm, Dimension, LeakyBucket, Limit, Pacing, TokenBucket};
-use weir_limiter::{Moment, Plan, Tuning, Verdict};
+use weir_limiter::{Moment, Plan, Tuning};
 
 use crate::rig::*;
 
@@ -46,7 +46,7 @@ fn any_traffic() -> impl Strategy<Value = Vec<(Duration, u32)>> {
     prop::collection::vec((pause, 0..3u32), 1..250)
 }
 
-fn play(rig: &mut Rig, traffic: &[(Duration, u32)]) -> Vec<Verdict> {
+fn play(rig: &mut Rig, traffic: &[(Duration, u32)]) -> Vec<Sent> {
     let head = head("/", &[]);
     let play = |(pause, client): &(Duration, u32)| {
         rig.wait(*pause);
@@ -111,7 +111,7 @@ proptest! {
         let head = head("/", &[]);
         for (pause, client) in traffic {
             rig.wait(pause);
-            if let Verdict::Refused(refusal) = rig.send(&head, address(client)) {
+            if let Sent::Refused(refusal) = rig.send(&head, address(client)) {
                 rig.wait(refusal.retry_after);
                 prop_assert!(rig.passes(&head, address(client)), "after {refusal:?}");
             }
@@ -127,13 +127,23 @@ proptest! {
         for (pause, client) in traffic {
             noisy.wait(pause);
             quiet.wait(pause);
-            let (seen, unseen) = (&mut noisy, &mut quiet);
-            if seen.passes(&head, address(client)) {
-                prop_assert!(unseen.passes(&head, address(client)));
+            if noisy.passes(&head, address(client)) {
+                prop_assert!(quiet.passes(&head, address(client)));
+            }
+            // From here on, refusals count against their clients' rank. Balances still agree.
+            if noisy.gate.counts(noisy.now).is_under_pressure {
+                for rig in [&mut noisy, &mut quiet] {
+                    rig.install(limits(rig.gate.in_force().0.limits.clone()), Tuning::NONE);
+                }
+                break;
             }
         }
         for client in 0..3 {
-            prop_assert_eq!(noisy.volley(client, 99), quiet.volley(client, 99));
+            let left = |rig: &mut Rig| (0..99).take_while(|_| rig.passes(&head, address(client))).count();
+            if noisy.gate.counts(noisy.now).is_under_pressure && noisy.gate.in_force().0.pod_rate().is_some() {
+                break;
+            }
+            prop_assert_eq!(left(&mut noisy), left(&mut quiet));
         }
         prop_assert_eq!(noisy.forwarded, quiet.forwarded);
     }
@@ -151,7 +161,7 @@ proptest! {
         rig.answer();
         play(&mut rig, &after);
         rig.wait(queue.max_wait);
-        prop_assert_eq!(rig.gate.counts().waiting, 0);
+        prop_assert_eq!(rig.gate.counts(rig.now).waiting, 0);
         prop_assert!(rig.waits.iter().all(|wait| *wait <= queue.max_wait));
     }
 }

@@ -1,7 +1,7 @@
 //! Stage 2.
 
 use weir_limiter::plan::Pacing::{Elastic, Strict};
-use weir_limiter::{Plan, Tuning, Verdict};
+use weir_limiter::{Plan, Tuning};
 
 use crate::rig::*;
 
@@ -57,7 +57,7 @@ fn a_caller_who_leaves_frees_its_place_and_its_tokens() {
     let limits = vec![limit("a", &[], 2.0, 3600.0)];
     let mut rig = Rig::new(Plan { limits, ..queue(1.0, 1.0, Strict) });
     assert_eq!(rig.volley(1, 1), 1);
-    let Verdict::Queued(ticket) = rig.send(&head("/", &[]), address(1)) else { panic!() };
+    let Sent::Queued(ticket) = rig.send(&head("/", &[]), address(1)) else { panic!() };
     assert_eq!(rig.volley(2, 1), 0);
     assert!(rig.gate.leave(ticket).is_some());
     assert_eq!(rig.volley(2, 1), 1);
@@ -74,7 +74,7 @@ fn releases_never_exceed_the_concurrency() {
     assert_eq!(rig.forwarded.len(), 3);
     rig.wait(seconds(9.0));
     assert_eq!(rig.waits, [seconds(0.2), seconds(0.5), seconds(0.5)]);
-    assert_eq!(rig.gate.counts().limits[2].refused, 2);
+    assert_eq!(rig.counts_of("leakyBucket").refused, 2);
 }
 
 #[test]

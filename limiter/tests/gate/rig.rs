@@ -1,12 +1,14 @@
 //! A gate with a simulated clock and an app that answers at once.
 
+use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
 use weir_limiter::plan::{Dimension, Key, LeakyBucket, Limit, Pacing, TokenBucket};
-use weir_limiter::{Gate, Moment, Outcome, Plan, Seed, Tuning, Verdict};
+use weir_limiter::{Answer, Class, Gate, LimitCounts, Moment, Outcome, Plan, Refusal, Seed};
+use weir_limiter::{Ticket, Tuning, Verdict, Visit};
 
 /// A whole hour, so that fixed windows open with the simulation.
 pub(crate) const START: Moment = Moment::from_nanos(1_800_000_000 * 1_000_000_000);
@@ -51,6 +53,14 @@ pub(crate) fn queue(rate: f64, max_wait: f64, pacing: Pacing) -> Plan {
     Plan { leaky_bucket: Some(queue), ..Plan::default() }
 }
 
+#[derive(Debug, PartialEq)]
+pub(crate) enum Sent {
+    Unmetered,
+    Admitted(Class),
+    Queued(Ticket),
+    Refused(Refusal),
+}
+
 pub(crate) struct Rig {
     /// A waiter is the time of its arrival.
     pub(crate) gate: Gate<Moment>,
@@ -61,12 +71,28 @@ pub(crate) struct Rig {
     pub(crate) waits: Vec<Duration>,
     /// Whether the app keeps its requests, until [`Rig::answer`].
     pub(crate) app_holds: bool,
+    held: VecDeque<Visit>,
+    /// When each request arrived that was released from the queue.
+    pub(crate) served_waiters: Vec<Moment>,
+    /// What the app answers, and the size that each request's body comes to.
+    pub(crate) response: http::response::Parts,
+    pub(crate) body_bytes: u64,
 }
 
 impl Rig {
     pub(crate) fn new(plan: Plan) -> Self {
         let gate = Gate::new(Arc::new(plan), SEED, START).unwrap();
-        Self { gate, now: START, forwarded: Vec::new(), waits: Vec::new(), app_holds: false }
+        Self {
+            gate,
+            now: START,
+            forwarded: Vec::new(),
+            waits: Vec::new(),
+            app_holds: false,
+            held: VecDeque::new(),
+            served_waiters: Vec::new(),
+            response: http::Response::new(()).into_parts().0,
+            body_bytes: 0,
+        }
     }
 
     pub(crate) fn install(&mut self, plan: Plan, tuning: Tuning) {
@@ -74,19 +100,45 @@ impl Rig {
         self.wait(Duration::ZERO);
     }
 
-    pub(crate) fn send(&mut self, head: &Parts, peer: IpAddr) -> Verdict {
-        let verdict = self.gate.admit(head, peer, self.now, || self.now);
-        if matches!(verdict, Verdict::Admitted | Verdict::Unmetered) {
-            self.forwarded.push(self.now);
+    pub(crate) fn send(&mut self, head: &Parts, peer: IpAddr) -> Sent {
+        match self.gate.admit(head, peer, self.now, || self.now) {
+            Verdict::Unmetered => {
+                self.forwarded.push(self.now);
+                Sent::Unmetered
+            }
+            Verdict::Admitted(visit) => {
+                let class = visit.class;
+                self.forward(visit);
+                Sent::Admitted(class)
+            }
+            Verdict::Queued(ticket) => Sent::Queued(ticket),
+            Verdict::Refused(refusal) => Sent::Refused(refusal),
         }
-        if verdict == Verdict::Admitted && !self.app_holds {
-            self.gate.finish(self.now);
+    }
+
+    fn forward(&mut self, visit: Visit) {
+        self.forwarded.push(self.now);
+        self.held.push_back(visit);
+        if !self.app_holds {
+            self.respond();
         }
-        verdict
+    }
+
+    fn respond(&mut self) {
+        let Some(visit) = self.held.pop_front() else { return };
+        let answer = Answer { status: self.response.status, headers: &self.response.headers };
+        if let (_, Some(bill)) = self.gate.finish(visit, Some(answer), self.now) {
+            self.gate.settle(&bill, self.body_bytes, self.now);
+        }
+    }
+
+    /// The counts of the limit or built-in refuser of this name.
+    pub(crate) fn counts_of(&self, name: &str) -> LimitCounts {
+        self.gate.counts(self.now).limits.into_iter().find(|limit| *limit.name == *name).unwrap()
     }
 
     pub(crate) fn passes(&mut self, head: &Parts, peer: IpAddr) -> bool {
-        !matches!(self.send(head, peer), Verdict::Refused(_))
+        !matches!(self.send(head, peer), Sent::Refused(_))
     }
 
     /// Sends `count` requests at once, and counts those not refused.
@@ -96,7 +148,7 @@ impl Rig {
     }
 
     pub(crate) fn answer(&mut self) {
-        self.gate.finish(self.now);
+        self.respond();
         self.wait(Duration::ZERO);
     }
 
@@ -104,13 +156,16 @@ impl Rig {
     pub(crate) fn wait(&mut self, duration: Duration) {
         let end = self.now + duration;
         loop {
-            let before = self.forwarded.len();
+            let mut released = Vec::new();
             let next = self.gate.advance(self.now, |arrived, outcome| {
                 self.waits.push(self.now.since(arrived));
-                self.forwarded.extend((outcome == Outcome::Admitted).then_some(self.now));
+                if let Outcome::Admitted(visit) = outcome {
+                    self.served_waiters.push(arrived);
+                    released.push(visit);
+                }
             });
-            if !self.app_holds && self.forwarded.len() > before {
-                (before..self.forwarded.len()).for_each(|_| _ = self.gate.finish(self.now));
+            if !released.is_empty() {
+                released.into_iter().for_each(|visit| self.forward(visit));
                 continue;
             }
             match next {

@@ -85,8 +85,13 @@ async fn serve(
     let webhook = Webhook::new(&client, &fleet, &identity, &options, &server_name);
     tasks.spawn(webhook.serve(listen(options.webhook_port).await?));
     let authenticator = Arc::new(TokenReviewer::new(&client));
-    let control = Server { fleet: fleet.clone(), authenticator, role: role.clone() };
-    tasks.spawn(control.serve(listen(options.control_port).await?, identity.clone()));
+    let control = Server {
+        fleet: fleet.clone(),
+        authenticator,
+        role: role.clone(),
+        identity: identity.clone(),
+    };
+    tasks.spawn(control.serve(listen(options.control_port).await?));
 
     admin.set_pending(Some("setting up certificates"));
     let mut certificates = Certificates::new(&client, &options, identity, server_name);

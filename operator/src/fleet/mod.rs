@@ -27,7 +27,7 @@ use self::session::Session;
 const MAX_NOTICES: usize = 1024;
 
 static PASS_THROUGH: LazyLock<Arc<Planned>> =
-    LazyLock::new(|| Arc::new(Planned::new(Plan::default())));
+    LazyLock::new(|| Arc::new(Planned::new(Plan::default(), None)));
 
 #[derive(Debug, Default)]
 pub struct Fleet {
@@ -244,7 +244,7 @@ impl Fleet {
         let Some(namespace) = self.namespaces.get_mut(&id.pod.namespace) else { return };
         let Some(pod) = namespace.pods.get_mut(&id.pod.uid) else { return };
         let Some(session) = pod.session.as_mut().filter(|s| s.number == id.number) else { return };
-        let was_blind = session.cannot_read_cpu();
+        let complaints = session.complaints();
         let retunes = match message {
             FromSidecar::Hello(_) => return,
             FromSidecar::Ack { epoch, error } => {
@@ -255,7 +255,7 @@ impl Fleet {
                 session.observe(epoch, report, pod.object.cpu_limit)
             }
         };
-        if was_blind != session.cannot_read_cpu() {
+        if complaints != session.complaints() {
             pod.mark_stale(&mut self.stale);
         }
         for retune in retunes {

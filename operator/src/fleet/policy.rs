@@ -20,11 +20,13 @@ const EVENT_GAP: SignedDuration = SignedDuration::from_secs(30);
 pub struct Planned {
     pub plan: Plan,
     pub document: Arc<str>,
+    /// `None` for the plan of a pod that has no policy.
+    pub policy_uid: Option<String>,
 }
 
 impl Planned {
-    pub(super) fn new(plan: Plan) -> Self {
-        Self { document: weir_protocol::encode_plan(&plan).into(), plan }
+    pub(super) fn new(plan: Plan, policy_uid: Option<String>) -> Self {
+        Self { document: weir_protocol::encode_plan(&plan).into(), plan, policy_uid }
     }
 }
 
@@ -71,7 +73,8 @@ impl Policy {
                 (self.selector, self.warnings, self.error) =
                     (compiled.selector, compiled.warnings, None);
                 if self.planned.as_ref().is_none_or(|planned| planned.plan != compiled.plan) {
-                    self.planned = Some(Arc::new(Planned::new(compiled.plan)));
+                    self.planned =
+                        Some(Arc::new(Planned::new(compiled.plan, Some(self.uid.clone()))));
                 }
             }
             Err(error) => {

@@ -33,6 +33,14 @@ pub(super) enum Trouble {
     Lacks(&'static str),
 }
 
+/// The parts of a report that show in status.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Complaints {
+    pub(super) cannot_read_cpu: bool,
+    pub(super) secret_trouble: Option<String>,
+    pub(super) foreign_traffic: Option<String>,
+}
+
 impl Session {
     pub(super) fn new(number: u64, hello: Hello) -> (Self, watch::Receiver<Option<Desired>>) {
         let (desired, receiver) = watch::channel(None);
@@ -101,7 +109,12 @@ impl Session {
         retunes
     }
 
-    pub(super) fn cannot_read_cpu(&self) -> bool {
-        self.last_report.as_ref().is_some_and(|report| report.cpu.is_none())
+    pub(super) fn complaints(&self) -> Complaints {
+        let Some(report) = &self.last_report else { return Complaints::default() };
+        Complaints {
+            cannot_read_cpu: report.cpu.is_none(),
+            secret_trouble: report.secret_trouble.clone(),
+            foreign_traffic: report.foreign_traffic.clone(),
+        }
     }
 }

@@ -38,6 +38,7 @@ struct Survey {
     lowest: Option<Tuning>,
     /// A pod that should see its app's CPU and does not.
     blind: Option<String>,
+    unusable_secret: Option<String>,
     advice: BTreeSet<String>,
 }
 
@@ -152,9 +153,17 @@ impl Survey {
         *lowest =
             Tuning { rate: lowest.rate.min(tuning.rate), burst: lowest.burst.min(tuning.burst) };
 
+        let complaints = session.complaints();
+        if let Some(trouble) = complaints.secret_trouble {
+            let account = || format!("pod {} cannot verify callers: {trouble}", pod.object.name);
+            self.unusable_secret.get_or_insert_with(account);
+        }
+        self.advice.extend(complaints.foreign_traffic.map(|what| {
+            format!("{what}, and Weir passes only plain HTTP: end TLS before the pod, or leave the port out of weir.dev/ports")
+        }));
         if is_retuned(&planned.plan) {
             self.advice.extend(cpu_advice(&planned.plan, pod, sidecar.sees_app).map(Into::into));
-            if sidecar.sees_app && session.cannot_read_cpu() {
+            if sidecar.sees_app && complaints.cannot_read_cpu {
                 self.blind.get_or_insert_with(|| pod.object.name.clone());
             }
         }
@@ -198,6 +207,8 @@ impl Survey {
             finding(true, "StalePlan", "the last valid generation stays in force")
         } else if let Some((_, account)) = self.gaps.get(&Gap::SidecarDetached) {
             finding(true, "SidecarDetached", account)
+        } else if let Some(account) = &self.unusable_secret {
+            finding(true, "SecretUnusable", account)
         } else if let Some(pod) = &self.blind {
             finding(true, "CpuUnreadable", format!("pod {pod} cannot read its app's CPU"))
         } else {

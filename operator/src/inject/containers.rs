@@ -113,6 +113,7 @@ pub(super) fn init_containers(
         ],
         "volumeMounts": [
             {"name": "weir-token", "mountPath": bootstrap::TOKEN_DIRECTORY, "readOnly": true},
+            {"name": "weir-secret", "mountPath": bootstrap::SECRET_DIRECTORY, "readOnly": true},
             {"name": "weir-cache", "mountPath": bootstrap::CACHE_DIRECTORY},
         ],
         "startupProbe": probe("/ready", 1, 60),
@@ -125,11 +126,25 @@ pub(super) fn init_containers(
     }
 }
 
-pub(super) fn volumes() -> [Value; 2] {
+/// The name of the Secret that the kubelet mounts. The operator never reads it.
+pub(super) fn secret_name(pod: &Value, defaults: &Defaults) -> Result<String, String> {
+    let name = annotation(pod, "secret").unwrap_or(&defaults.secret);
+    let is_label = |label: &str| {
+        let is_plain = label.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
+        is_plain && !label.is_empty() && !label.starts_with('-') && !label.ends_with('-')
+    };
+    match name.len() <= 253 && name.split('.').all(is_label) {
+        true => Ok(name.into()),
+        false => Err(format!("weir.dev/secret is {name:?}, which is not a Secret's name")),
+    }
+}
+
+pub(super) fn volumes(secret: &str) -> [Value; 3] {
     let token =
         json!({"audience": AUDIENCE, "expirationSeconds": 3600, "path": bootstrap::TOKEN_FILE});
     [
         json!({"name": "weir-token", "projected": {"sources": [{"serviceAccountToken": token}]}}),
+        json!({"name": "weir-secret", "secret": {"secretName": secret, "optional": true}}),
         // In memory, since the cluster autoscaler will not move a pod that has one on disk.
         json!({"name": "weir-cache", "emptyDir": {"medium": "Memory", "sizeLimit": "20Mi"}}),
     ]

@@ -30,6 +30,7 @@ pub struct Defaults {
     pub capture: String,
     /// `enabled` or `disabled`.
     pub app_cpu: String,
+    pub secret: String,
     /// `requests` and `limits`, as in a container.
     pub resources: Value,
     pub threads: u32,
@@ -118,6 +119,7 @@ fn with_sidecar(mut pod: Value, context: &Context) -> Result<Value, String> {
         other => return Err(format!("weir.dev/app-cpu is {other:?}; use enabled or disabled")),
     };
     let resources = containers::resources(&pod, &defaults.resources)?;
+    let secret = containers::secret_name(&pod, defaults)?;
     let (ports, admin_port) = ports::choose(&pod["spec"], annotation(&pod, "ports"))?;
 
     if let Some(annotations) =
@@ -145,7 +147,7 @@ fn with_sidecar(mut pod: Value, context: &Context) -> Result<Value, String> {
         "initContainers",
         containers::init_containers(&bootstrap, plan, defaults, &resources),
     );
-    append(spec, "volumes", containers::volumes());
+    append(spec, "volumes", containers::volumes(&secret));
     let secrets = defaults.image_pull_secrets.iter().map(|name| json!({"name": name}));
     let missing: Vec<_> =
         secrets.filter(|s| !items(&spec["imagePullSecrets"]).any(|x| x == s)).collect();

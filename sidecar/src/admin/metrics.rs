@@ -8,10 +8,10 @@ use std::time::Duration;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
-use weir_limiter::LimitCounts;
+use weir_limiter::{Class, LimitCounts, PerClass};
 
 use crate::admission::Admission;
-use crate::load::{Histogram, Stats};
+use crate::load::{Cut, Histogram, Stats};
 
 const BOUNDS_IN_SECONDS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
@@ -85,6 +85,30 @@ impl Collector for Metrics {
         page.counters("shadow_refusals", help, "limit", by_limit(|l| l.shadowed))?;
         let help = "Requests counted with their network because a key table was full.";
         page.counters("table_overflows", help, "limit", by_limit(|l| l.overflows))?;
+        let by_class =
+            |counts: PerClass<u64>| Class::ALL.map(|class| (class.as_str(), counts[class]));
+        let help = "Requests that the pod's stages admitted.";
+        page.counters("class_admitted", help, "class", by_class(counts.admitted))?;
+        page.counters(
+            "class_refused",
+            "Requests refused, by the caller's class.",
+            "class",
+            by_class(counts.refused),
+        )?;
+        page.gauge(
+            "pressure",
+            "1 while classes decide who is served.",
+            f64::from(counts.is_under_pressure),
+        )?;
+        page.counter(
+            "queue_evictions",
+            "Requests that made room for a better one.",
+            counts.evictions,
+        )?;
+        page.counter("bans", "Clients banned for their behaviour.", counts.bans)?;
+        page.gauge("clients", "Clients with a history.", counts.clients as f64)?;
+        let help = "Requests that the app is taken to work on at once.";
+        page.gauge("learned_concurrency", help, counts.learned_concurrency.map(f64::from))?;
         page.gauge("queue_length", "Requests waiting.", counts.waiting as f64)?;
         page.histogram("queue_wait_seconds", "Wait of admitted requests.", &stats.queue_wait)?;
 
@@ -93,6 +117,11 @@ impl Collector for Metrics {
         page.gauge("app_cpu_cores", "CPU that the app uses.", *stats.app_cpu.lock())?;
         page.gauge("in_flight", "Requests that the app has.", stats.in_flight() as f64)?;
         page.gauge("connections", "Open client connections.", stats.connections() as f64)?;
+
+        let help = "Slow bodies that are being kept from the app.";
+        page.gauge("bodies_trickling", help, stats.trickling.load(Relaxed) as f64)?;
+        let cuts = Cut::ALL.map(|cut| (cut.as_str(), stats.cuts[cut as usize].get()));
+        page.counters("connection_cuts", "Connections and bodies given up on.", "reason", cuts)?;
 
         let (plan, tuning) = self.admission.in_force();
         let rate = plan.pod_rate().map(|rate| rate * tuning.rate);

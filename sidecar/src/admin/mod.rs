@@ -59,7 +59,7 @@ impl Admin {
         let admin = Arc::new(self);
         let mut open: Vec<AbortHandle> = Vec::new();
         loop {
-            let (socket, _) = listener.accept().await;
+            let (socket, _) = listener.accept(|| ()).await;
             open.retain(|task| !task.is_finished());
             if open.len() >= MAX_CONNECTIONS {
                 open.remove(0).abort();

@@ -1,7 +1,6 @@
 //! A sidecar on its own: it follows a policy file, and does its own retuning.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use weir_limiter::{Report, Tuner};
 
 use crate::admission::Admission;
 use crate::load::Sampler;
+use crate::stamp::{Stamp, stamp};
 
 /// Polling follows renames, symlink swaps and network file systems alike.
 const POLL: Duration = Duration::from_millis(100);
@@ -25,14 +25,6 @@ pub(super) struct FileControl {
     admission: Arc<Admission>,
     sampler: Sampler,
     tuner: Tuner,
-}
-
-/// Inode, size and time of last change. `None` while the file is missing.
-type Stamp = Option<(u64, u64, i64, i64)>;
-
-fn stamp(path: &Path) -> Stamp {
-    let file = path.metadata().ok()?;
-    Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
 impl FileControl {

@@ -2,6 +2,10 @@
 //!
 //! Losing the operator costs nothing but retunes. The plan stays, and is cached for a restart.
 
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -13,7 +17,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 use tracing::{error, info, warn};
 use weir_limiter::Tuning;
-use weir_protocol::{CAPABILITIES, FromSidecar, Hello, Push, ToSidecar, decode_plan, wire};
+use weir_protocol::{
+    CAPABILITIES, FromSidecar, Hello, Push, SigningKey, ToSidecar, decode_plan, wire,
+};
 
 use super::Connector;
 use crate::OperatorLink;
@@ -58,6 +64,9 @@ impl StreamControl {
     ) -> Result<Self> {
         let connector = Connector::new(&link.operator)?;
         let control = Self { link, connector, admission, sampler };
+        if let Ok(key) = std::fs::read_to_string(control.link.cache_file.with_extension("key")) {
+            control.admission.set_signing_key(SigningKey(key));
+        }
         let cached = std::fs::read_to_string(&control.link.cache_file).ok();
         match cached.map(|plan| control.install(Some(&plan), Tuning::NONE)) {
             Some(Ok(())) => return Ok(control),
@@ -156,9 +165,13 @@ impl StreamControl {
             error!(%error, "rejected a push; the last good plan stays in force");
         })?;
         self.sampler.restart();
-        if let Some(plan) = &push.plan
-            && let Err(error) = self.cache(plan)
-        {
+        let plan_file = &self.link.cache_file;
+        let mut cached = push.plan.as_ref().map_or(Ok(()), |plan| cache(plan_file, plan));
+        if let Some(key) = &push.signing_key {
+            self.admission.set_signing_key(key.clone());
+            cached = cached.and(cache(&plan_file.with_extension("key"), &key.0));
+        }
+        if let Err(error) = cached {
             warn!(%error, "cannot cache the plan");
         }
         Ok(())
@@ -173,11 +186,18 @@ impl StreamControl {
         info!(policy = ?plan.policy, mode = ?plan.mode, "plan in force");
         Ok(())
     }
+}
 
-    /// By a rename, so that a crash cannot leave half a plan.
-    fn cache(&self, plan: &str) -> std::io::Result<()> {
-        let draft = self.link.cache_file.with_extension("new");
-        std::fs::write(&draft, plan)?;
-        std::fs::rename(draft, &self.link.cache_file)
-    }
+/// By a rename, so that a crash cannot leave half a file.
+fn cache(path: &Path, text: &str) -> std::io::Result<()> {
+    let draft = path.with_extension("new");
+    let mut options = OpenOptions::new();
+    options
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&draft)?
+        .write_all(text.as_bytes())?;
+    std::fs::rename(draft, path)
 }

@@ -12,12 +12,14 @@ use super::histogram::Snapshot;
 use crate::AppProcesses;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+const REMEMBER_FOREIGN_TRAFFIC: Duration = Duration::from_secs(600);
 
 pub(crate) struct Sampler {
     pub(crate) stats: Arc<Stats>,
     app: Option<AppProcesses>,
     node_cores: u32,
     last: Sample,
+    foreign_traffic: Option<(Instant, String)>,
 }
 
 struct Sample {
@@ -46,7 +48,13 @@ impl Sample {
 
 impl Sampler {
     pub(crate) fn new(stats: Arc<Stats>, app: Option<AppProcesses>) -> Self {
-        Self { last: Sample::take(&stats, app), stats, app, node_cores: node_cores() }
+        Self {
+            last: Sample::take(&stats, app),
+            stats,
+            app,
+            node_cores: node_cores(),
+            foreign_traffic: None,
+        }
     }
 
     /// Begins the interval anew, so that the next report shows only what follows a change.
@@ -63,6 +71,11 @@ impl Sampler {
         let cpu = (now.processes.as_ref().zip(then.processes.as_ref()))
             .map(|(now, then)| now.seconds_since(then) / interval.as_secs_f64());
         *self.stats.app_cpu.lock() = cpu;
+        // The first account is kept, or a scanner could make status change each second.
+        self.foreign_traffic.take_if(|(at, _)| now.at - *at > REMEMBER_FOREIGN_TRAFFIC);
+        if let Some((at, what)) = self.stats.foreign_traffic.lock().take() {
+            self.foreign_traffic.get_or_insert((at, what)).0 = at;
+        }
         Report {
             interval,
             forwarded: now.forwarded - then.forwarded,
@@ -74,6 +87,8 @@ impl Sampler {
             queue_wait: now.queue_wait.p95_since(&then.queue_wait),
             cpu,
             node_cores: self.node_cores,
+            secret_trouble: self.stats.secret_trouble.lock().clone(),
+            foreign_traffic: self.foreign_traffic.as_ref().map(|(_, what)| what.clone()),
         }
     }
 }

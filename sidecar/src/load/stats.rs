@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::Histogram;
 
@@ -19,6 +20,42 @@ impl Count {
     }
 }
 
+/// Why the sidecar closed a connection, or gave up on a body.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Cut {
+    Max,
+    PerIp,
+    SlowHead,
+    SlowBody,
+    SlowReader,
+    Memory,
+    NotHttp,
+}
+
+impl Cut {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Max,
+        Self::PerIp,
+        Self::SlowHead,
+        Self::SlowBody,
+        Self::SlowReader,
+        Self::Memory,
+        Self::NotHttp,
+    ];
+
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Max => "max",
+            Self::PerIp => "perIP",
+            Self::SlowHead => "slowHead",
+            Self::SlowBody => "slowBody",
+            Self::SlowReader => "slowReader",
+            Self::Memory => "memory",
+            Self::NotHttp => "notHTTP",
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Stats {
     pub(crate) forwarded: Count,
@@ -29,12 +66,18 @@ pub(crate) struct Stats {
     pub(crate) abandoned: Count,
     pub(crate) connections_opened: Count,
     pub(crate) connections_closed: Count,
+    pub(crate) cuts: [Count; Cut::ALL.len()],
+    /// Bodies that are slow to come, and are being kept from the app meanwhile.
+    pub(crate) trickling: AtomicU64,
     pub(crate) rejected_plans: Count,
     pub(crate) latency: Histogram,
     pub(crate) queue_wait: Histogram,
     /// Cores, in the last report.
     pub(crate) app_cpu: Mutex<Option<f64>>,
     pub(crate) is_attached: AtomicBool,
+    pub(crate) secret_trouble: Mutex<Option<String>>,
+    /// The last time that a port was sent something other than HTTP, and what.
+    pub(crate) foreign_traffic: Mutex<Option<(Instant, String)>>,
 }
 
 impl Stats {

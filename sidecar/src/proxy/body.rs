@@ -1,56 +1,102 @@
-//! A body on its way through: streamed frame by frame, and never held.
+//! A body on its way through, frame by frame.
 
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use hyper::body::{Frame, Incoming, SizeHint};
+use weir_limiter::Bill;
 
+use super::upload::{Progress, Upload};
 use super::upstream::Lease;
+use crate::admission::Admission;
+use crate::connection::Exchange;
 
-pub(super) enum Body {
+type Error = Box<dyn std::error::Error + Send + Sync>;
+
+enum Source {
     /// The sidecar's own; `None` once sent, or if empty.
     Whole(Option<Bytes>),
-    Streamed {
-        body: Incoming,
-        /// The app's connection, which goes back to the pool when the body is dropped.
-        _lease: Option<Lease>,
-    },
+    Client(Box<Upload>),
+    /// With the app's connection, which goes back to the pool when the body is dropped.
+    App(Incoming, #[expect(dead_code, reason = "held for its drop")] Option<Lease>),
+}
+
+pub(crate) struct Body {
+    source: Source,
+    /// These end with the body.
+    pub(super) exchange: Option<Exchange>,
+    pub(super) tab: Option<Box<Tab>>,
+}
+
+/// A metered request's bill, settled on drop.
+pub(super) struct Tab {
+    pub(super) admission: Arc<Admission>,
+    pub(super) bill: Box<Bill>,
+    pub(super) upload: Option<Arc<Progress>>,
+}
+
+impl Drop for Tab {
+    fn drop(&mut self) {
+        let bytes = self.upload.as_ref().map_or(0, |upload| upload.bytes.load(Relaxed));
+        self.admission.settle(&self.bill, bytes);
+    }
 }
 
 impl Body {
-    pub(super) const EMPTY: Self = Self::Whole(None);
+    pub(super) const EMPTY: Self = Self::of(Source::Whole(None));
 
-    pub(super) fn streamed(body: Incoming, lease: Option<Lease>) -> Self {
-        Self::Streamed { body, _lease: lease }
+    const fn of(source: Source) -> Self {
+        Self { source, exchange: None, tab: None }
+    }
+
+    pub(super) fn whole(bytes: impl Into<Bytes>) -> Self {
+        Self::of(Source::Whole(Some(bytes.into())))
+    }
+
+    pub(super) fn from_client(upload: Box<Upload>) -> Self {
+        Self::of(Source::Client(upload))
+    }
+
+    pub(super) fn from_app(body: Incoming, lease: Option<Lease>) -> Self {
+        Self::of(Source::App(body, lease))
     }
 }
 
 impl hyper::body::Body for Body {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        match self.get_mut() {
-            Self::Whole(bytes) => Poll::Ready(bytes.take().map(|bytes| Ok(Frame::data(bytes)))),
-            Self::Streamed { body, .. } => Pin::new(body).poll_frame(context),
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        match &mut self.get_mut().source {
+            Source::Whole(bytes) => Poll::Ready(bytes.take().map(|bytes| Ok(Frame::data(bytes)))),
+            Source::Client(upload) => {
+                Pin::new(&mut **upload).poll_frame(context).map_err(Into::into)
+            }
+            Source::App(body, _) => Pin::new(body).poll_frame(context).map_err(Into::into),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        match self {
-            Self::Whole(bytes) => bytes.is_none(),
-            Self::Streamed { body, .. } => body.is_end_stream(),
+        match &self.source {
+            Source::Whole(bytes) => bytes.is_none(),
+            Source::Client(upload) => upload.is_end_stream(),
+            Source::App(body, _) => body.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Whole(bytes) => SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64),
-            Self::Streamed { body, .. } => body.size_hint(),
+        match &self.source {
+            Source::Whole(bytes) => {
+                SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64)
+            }
+            Source::Client(upload) => upload.size_hint(),
+            Source::App(body, _) => body.size_hint(),
         }
     }
 }

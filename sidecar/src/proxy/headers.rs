@@ -1,6 +1,6 @@
 //! The few headers that a proxy must not pass on as they are.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TRANSFER_ENCODING, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, Version};
 
@@ -28,6 +28,33 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
+/// Marks an HTTP/1.0 request that goes to the app as HTTP/1.1.
+#[derive(Clone, Copy)]
+pub(super) struct ClientVersion;
+
+/// Refuses what a proxy in front and the app could read in different ways.
+pub(super) fn check_framing(head: &Parts, had_length: bool) -> Result<(), &'static str> {
+    let is_chunked = |coding: &&[u8]| coding.eq_ignore_ascii_case(b"chunked");
+    if head.headers.contains_key(TRANSFER_ENCODING) {
+        if had_length {
+            return Err("The request has both Transfer-Encoding and Content-Length.");
+        }
+        let mut codings = tokens(&head.headers, TRANSFER_ENCODING);
+        if codings.next().filter(is_chunked).is_none() || codings.next().is_some() {
+            return Err("The only Transfer-Encoding allowed is chunked.");
+        }
+    }
+    match head.headers.get_all(HOST).iter().nth(1) {
+        Some(_) => Err("The request has more than one Host."),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn expects_continue(head: &Parts) -> bool {
+    let expects = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"100-continue");
+    head.version == Version::HTTP_11 && head.headers.get(EXPECT).is_some_and(expects)
+}
+
 /// Says whether the request asks for an upgrade that may be tunnelled.
 pub(super) fn prepare_request(head: &mut Parts, peer: &str) -> bool {
     let headers = &mut head.headers;
@@ -46,6 +73,7 @@ pub(super) fn prepare_request(head: &mut Parts, peer: &str) -> bool {
     // HTTP/1.1 keeps the app's connection open, but it needs a Host.
     if head.version == Version::HTTP_10 && headers.contains_key(HOST) {
         head.version = Version::HTTP_11;
+        head.extensions.insert(ClientVersion);
     }
     let Some(protocols) = upgrade else { return false };
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));

@@ -1,117 +1,206 @@
 //! The request path.
 
 mod body;
-mod connection;
 mod headers;
+mod interim;
 mod reply;
+mod upload;
 mod upstream;
+mod visit;
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use http::{Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
+use http::header::{CONNECTION, EXPECT};
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
-use parking_lot::Mutex;
 use tracing::warn;
+use weir_limiter::Answer;
 
-use self::body::Body;
-use self::connection::Connection;
+use self::body::{Body, Tab};
 use self::reply::{Dialect, Problem};
+use self::upload::{Fault, Progress, Upload};
+pub(crate) use self::upstream::Http2Link;
 use self::upstream::{Failure, Upstream};
+use self::visit::{Ending, Visit};
 use crate::admission::Admission;
-use crate::load::Stats;
+use crate::connection::{Connection, Exchange};
+use crate::load::{Cut, Stats};
+use crate::sampled_log::SampledLog;
+use crate::slow::SlowClients;
 
 /// Bytes in the head of a request or a response, and in trailers.
-const MAX_HEAD_BYTES: usize = 128 << 10;
-/// A failing app is logged at most this often, so that a flood is not a flood of logs.
-const LOG_EVERY: Duration = Duration::from_secs(1);
+pub(crate) const MAX_HEAD_BYTES: usize = 128 << 10;
+/// Fields in an HTTP/1 head.
+pub(crate) const MAX_HEADERS: usize = 256;
 
 /// One listening port and the app's port behind it.
 pub(crate) struct Proxy {
     upstream: Arc<Upstream>,
     admission: Arc<Admission>,
+    slow: Arc<SlowClients>,
     stats: Arc<Stats>,
-    last_logged: Mutex<Option<Instant>>,
+    failure_log: SampledLog,
 }
 
 impl Proxy {
-    pub(crate) fn new(upstream: SocketAddr, admission: Arc<Admission>, stats: Arc<Stats>) -> Self {
+    pub(crate) fn new(
+        upstream: SocketAddr,
+        admission: Arc<Admission>,
+        slow: Arc<SlowClients>,
+        stats: Arc<Stats>,
+    ) -> Self {
         let upstream = Arc::new(Upstream::new(upstream));
-        Self { upstream, admission, stats, last_logged: Mutex::default() }
+        Self { upstream, admission, slow, stats, failure_log: SampledLog::default() }
     }
 
-    async fn handle(&self, from: &Arc<Connection>, request: Request<Incoming>) -> Response<Body> {
-        let (mut head, body) = request.into_parts();
-        let dialect = Dialect::of(&head);
-        if head.method == Method::CONNECT {
-            return Problem::NotAForwardProxy.reply(dialect);
-        }
-        let _permit = match self.admission.enter(&head, from.peer).await {
-            Ok(permit) => permit,
-            Err(refusal) => return Problem::Refused(refusal).reply(dialect),
-        };
-        let upgrade = head.extensions.remove::<OnUpgrade>();
-        let may_upgrade = headers::prepare_request(&mut head, &from.peer_text);
+    /// The app's, which is the one that users know.
+    pub(crate) fn port(&self) -> u16 {
+        self.upstream.address.port()
+    }
 
-        let mut visit = Visit::begin(&self.stats);
-        let mut response = match self.upstream.send(head, body, &from.http2).await {
-            Ok(response) => response,
-            Err(failure) => {
-                visit.ended_as = Ending::Failed;
-                self.log(&failure);
-                return Problem::from(&failure).reply(dialect);
-            }
-        };
-        visit.ended_as = Ending::Completed;
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let Some(client) = upgrade.filter(|_| may_upgrade) else {
-                return Problem::BadGateway.reply(dialect);
-            };
-            from.tunnel(client, hyper::upgrade::on(&mut response));
-        } else {
-            headers::prepare_response(&mut response);
+    pub(crate) async fn handle(
+        &self,
+        exchange: Exchange,
+        request: Request<Incoming>,
+    ) -> Response<Body> {
+        let (mut head, body) = request.into_parts();
+        let (dialect, upgrade) = (Dialect::of(&head), head.extensions.remove::<OnUpgrade>());
+        let forwarded = self.forward(&exchange, head, body).await;
+        let mut response = forwarded.unwrap_or_else(|problem| problem.reply(dialect));
+        let should_close = exchange.connection.prepare_to_respond();
+        if let Some(client) =
+            upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS)
+        {
+            exchange.tunnel(client, hyper::upgrade::on(&mut response));
+            return response;
         }
+        if should_close {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response.body_mut().exchange = Some(exchange);
         response
     }
 
-    fn log(&self, failure: &Failure) {
-        let mut last = self.last_logged.lock();
-        if last.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
-            *last = Some(Instant::now());
+    async fn forward(
+        &self,
+        exchange: &Exchange,
+        mut head: Parts,
+        body: Incoming,
+    ) -> Result<Response<Body>, Problem> {
+        let (from, gate) = (&exchange.connection, &self.admission.gate);
+        let peer = from.peer();
+        if head.method == Method::CONNECT {
+            return Err(Problem::NotAForwardProxy);
+        }
+        if from.has_too_many_streams() {
+            return Err(Problem::Upload(Fault::NoRoom));
+        }
+        headers::check_framing(&head, exchange.had_length).map_err(Problem::Ambiguous)?;
+        let upload = match body.is_end_stream() {
+            true => None,
+            false => Some(Box::pin(self.receive(&mut head, body, from)).await?),
+        };
+
+        let entered = self.admission.enter(&head, peer.address, || from.set_queued(true)).await;
+        from.set_queued(false);
+        let mut permit = entered.map_err(|refusal| {
+            let invitation = self.admission.invite(&refusal, &head, peer.address);
+            Problem::Refused(refusal, invitation)
+        })?;
+
+        let is_stream = permit.is_long_lived() || Dialect::of(&head).is_grpc();
+        let patience = if is_stream { Duration::MAX } else { gate.response_timeout() };
+        let may_upgrade = headers::prepare_request(&mut head, &peer.text);
+        gate.strip_private_headers(&mut head.headers);
+        let progress = upload.as_ref().map(|upload| upload.progress.clone());
+        let mut request = Request::from_parts(head, upload.map_or(Body::EMPTY, Body::from_client));
+        interim::relay(&mut request, from, progress.clone(), &self.admission);
+
+        let mut visit = Visit::begin(&self.stats, permit.is_long_lived());
+        let sent =
+            await_response(self.upstream.send(request, &from.http2), patience, progress.as_deref())
+                .await;
+        let mut response =
+            sent.map_err(|failure| self.blame(failure, progress.as_deref(), &mut visit))?;
+        visit.ended_as = Ending::Completed;
+        progress.iter().for_each(|upload| upload.note_response());
+        let bill =
+            permit.finish(Some(Answer { status: response.status(), headers: response.headers() }));
+        response.body_mut().tab = bill.map(|bill| {
+            Box::new(Tab { admission: self.admission.clone(), bill, upload: progress })
+        });
+
+        gate.strip_private_headers(response.headers_mut());
+        match response.status() {
+            StatusCode::SWITCHING_PROTOCOLS if !may_upgrade => return Err(Problem::BadGateway),
+            StatusCode::SWITCHING_PROTOCOLS => {}
+            _ => headers::prepare_response(&mut response),
+        }
+        Ok(response)
+    }
+
+    async fn receive(
+        &self,
+        head: &mut Parts,
+        body: Incoming,
+        from: &Connection,
+    ) -> Result<Box<Upload>, Problem> {
+        let terms = self.admission.gate.body_terms(head, from.peer().address);
+        let mut upload = Box::new(Upload::new(body, &terms, self.slow.clone()));
+        if headers::expects_continue(head) {
+            if upload.defer_to_app(terms.is_guarded) {
+                return Ok(upload);
+            }
+            head.headers.remove(EXPECT);
+        }
+        if terms.is_guarded {
+            upload.take_in(from).await.map_err(|fault| self.note_fault(fault))?;
+        }
+        Ok(upload)
+    }
+
+    fn note_fault(&self, fault: Fault) -> Problem {
+        match fault {
+            Fault::TooSlow => self.stats.cuts[Cut::SlowBody as usize].add(1),
+            Fault::NoRoom => self.stats.cuts[Cut::Memory as usize].add(1),
+            Fault::Broken => {}
+        }
+        Problem::Upload(fault)
+    }
+
+    /// An exchange fails too when the client's body does, and that is not the app's doing.
+    fn blame(&self, failure: Failure, upload: Option<&Progress>, visit: &mut Visit) -> Problem {
+        if let Some(fault) = upload.and_then(Progress::fault) {
+            return self.note_fault(fault);
+        }
+        visit.ended_as = Ending::Failed;
+        if self.failure_log.is_due() {
             warn!(upstream = %self.upstream.address, "{failure}");
         }
+        Problem::from(&failure)
     }
 }
 
-/// A request's time with the app, counted on drop so that a caller who leaves is counted too.
-struct Visit<'a> {
-    stats: &'a Stats,
-    began: Instant,
-    ended_as: Ending,
-}
-
-enum Ending {
-    Completed,
-    Failed,
-    Abandoned,
-}
-
-impl<'a> Visit<'a> {
-    fn begin(stats: &'a Stats) -> Self {
-        stats.forwarded.add(1);
-        Self { stats, began: Instant::now(), ended_as: Ending::Abandoned }
-    }
-}
-
-impl Drop for Visit<'_> {
-    fn drop(&mut self) {
-        self.stats.latency.record(self.began.elapsed());
-        match self.ended_as {
-            Ending::Completed => self.stats.completed.add(1),
-            Ending::Failed => self.stats.failed.add(1),
-            Ending::Abandoned => self.stats.abandoned.add(1),
+/// Gives up once a whole `patience` has passed with no response and no progress of the upload.
+async fn await_response<T>(
+    sending: impl Future<Output = Result<T, Failure>>,
+    patience: Duration,
+    upload: Option<&Progress>,
+) -> Result<T, Failure> {
+    let mut sending = pin!(sending);
+    let uploaded = || upload.map(|upload| upload.bytes.load(Relaxed));
+    loop {
+        let before = uploaded();
+        match tokio::time::timeout(patience, &mut sending).await {
+            Ok(result) => return result,
+            Err(_) if uploaded() == before => return Err(Failure::Silent(patience)),
+            Err(_) => {}
         }
     }
 }

@@ -2,16 +2,24 @@
 
 use std::io::ErrorKind;
 
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{
+    CACHE_CONTROL, CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, RETRY_AFTER, SET_COOKIE,
+};
 use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
+use weir_limiter::caller::{COOKIE_LIFETIME, COOKIE_NAME, Invitation};
 use weir_limiter::{Refusal, Refuser};
 
 use super::body::Body;
+use super::upload::Fault;
 use super::upstream::Failure;
+use crate::challenge;
 
 pub(super) enum Problem {
-    Refused(Refusal),
+    Refused(Refusal, Option<Invitation>),
+    /// With a sentence that says how.
+    Ambiguous(&'static str),
+    Upload(Fault),
     BadGateway,
     GatewayTimeout,
     NotAForwardProxy,
@@ -26,6 +34,10 @@ pub(super) enum Dialect {
 }
 
 impl Dialect {
+    pub(super) fn is_grpc(self) -> bool {
+        matches!(self, Self::Grpc(_))
+    }
+
     pub(super) fn of(head: &Parts) -> Self {
         let sent = head.headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
         ["application/grpc-web-text", "application/grpc-web", "application/grpc"]
@@ -39,6 +51,7 @@ impl From<&Failure> for Problem {
     fn from(failure: &Failure) -> Self {
         match failure {
             Failure::Connect(error) if error.kind() == ErrorKind::TimedOut => Self::GatewayTimeout,
+            Failure::Silent(_) => Self::GatewayTimeout,
             _ => Self::BadGateway,
         }
     }
@@ -48,13 +61,29 @@ impl Problem {
     /// The HTTP status, the gRPC status, and a sentence.
     fn meaning(&self) -> (StatusCode, u16, &'static str) {
         match self {
-            Self::Refused(refusal) => match refusal.by {
+            Self::Refused(refusal, _) => match refusal.by {
                 Refuser::Deny => (StatusCode::FORBIDDEN, 7, "This address is denied."),
                 Refuser::Limit(_) => (StatusCode::TOO_MANY_REQUESTS, 8, "A rate limit is used up."),
                 Refuser::TokenBucket | Refuser::Queue => {
                     (StatusCode::TOO_MANY_REQUESTS, 8, "The service is at capacity.")
                 }
+                Refuser::Behavior => {
+                    (StatusCode::TOO_MANY_REQUESTS, 8, "This client behaves like a flood.")
+                }
+                Refuser::Challenge => {
+                    (StatusCode::TOO_MANY_REQUESTS, 8, "Load a page in a browser first.")
+                }
             },
+            Self::Ambiguous(detail) => (StatusCode::BAD_REQUEST, 13, detail),
+            Self::Upload(Fault::Broken) => {
+                (StatusCode::BAD_REQUEST, 13, "The request's body is malformed.")
+            }
+            Self::Upload(Fault::TooSlow) => {
+                (StatusCode::REQUEST_TIMEOUT, 4, "The request's body came too slowly.")
+            }
+            Self::Upload(Fault::NoRoom) => {
+                (StatusCode::SERVICE_UNAVAILABLE, 14, "Too many requests are open.")
+            }
             Self::BadGateway => (StatusCode::BAD_GATEWAY, 14, "The app did not answer."),
             Self::GatewayTimeout => (StatusCode::GATEWAY_TIMEOUT, 14, "The app took too long."),
             Self::NotAForwardProxy => {
@@ -65,7 +94,10 @@ impl Problem {
 
     pub(super) fn reply(&self, dialect: Dialect) -> Response<Body> {
         let (status, grpc_status, detail) = self.meaning();
-        let refusal = if let Self::Refused(refusal) = self { Some(refusal) } else { None };
+        let (refusal, invitation) = match self {
+            Self::Refused(refusal, invitation) => (Some(refusal), invitation.as_ref()),
+            _ => (None, None),
+        };
         let mut response = Response::new(Body::EMPTY);
         let headers = response.headers_mut();
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
@@ -86,6 +118,30 @@ impl Problem {
             }
             return response;
         }
+        if matches!(self, Self::Ambiguous(_) | Self::Upload(_)) {
+            // What follows on the connection cannot be trusted to be a request.
+            headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        match invitation {
+            Some(Invitation::Puzzle { puzzle, seconds }) => {
+                headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
+                headers.extend(
+                    challenge::SECURITY_POLICY
+                        .clone()
+                        .map(|policy| (CONTENT_SECURITY_POLICY, policy)),
+                );
+                *response.status_mut() = status;
+                return response.map(|_| Body::whole(challenge::page(puzzle, *seconds)));
+            }
+            Some(Invitation::Cookie(value)) => {
+                let seconds = COOKIE_LIFETIME.as_secs();
+                let line = format!(
+                    "{COOKIE_NAME}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax"
+                );
+                headers.extend(HeaderValue::try_from(line).map(|line| (SET_COOKIE, line)));
+            }
+            None => {}
+        }
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         let body = Details {
             r#type: "about:blank",
@@ -97,7 +153,7 @@ impl Problem {
         let mut body = serde_json::to_vec(&body).unwrap_or_default();
         body.push(b'\n');
         *response.status_mut() = status;
-        *response.body_mut() = Body::Whole(Some(body.into()));
+        *response.body_mut() = Body::whole(body);
         response
     }
 }

@@ -6,7 +6,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::request::Parts;
 use http::{Request, Response, Version};
 use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::{http1, http2};
@@ -14,8 +13,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
-use super::MAX_HEAD_BYTES;
 use super::body::Body;
+use super::{MAX_HEAD_BYTES, MAX_HEADERS};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Idle connections kept; the one unused for longest goes first.
@@ -27,6 +26,8 @@ pub(super) enum Failure {
     Connect(#[from] io::Error),
     #[error("the app gave no usable response: {0}")]
     Exchange(#[from] hyper::Error),
+    #[error("the app did not begin to answer within {0:?}, which is connections.responseTimeout")]
+    Silent(Duration),
 }
 
 pub(super) struct Upstream {
@@ -36,7 +37,7 @@ pub(super) struct Upstream {
 
 /// A client's own HTTP/2 connection to the app, so that no client can stall another's streams.
 #[derive(Default)]
-pub(super) struct Http2Link(tokio::sync::Mutex<Option<http2::SendRequest<Body>>>);
+pub(crate) struct Http2Link(tokio::sync::Mutex<Option<http2::SendRequest<Body>>>);
 
 /// An HTTP/1 connection whose response is still being read.
 pub(super) struct Lease {
@@ -52,16 +53,14 @@ impl Upstream {
     /// In the version that the client used.
     pub(super) async fn send(
         self: &Arc<Self>,
-        head: Parts,
-        body: Incoming,
+        request: Request<Body>,
         link: &Http2Link,
     ) -> Result<Response<Body>, Failure> {
-        let request = Request::from_parts(head, Body::streamed(body, None));
         if request.version() != Version::HTTP_2 {
             return self.send_http1(request).await;
         }
         let response = Box::pin(self.send_http2(request, link)).await?;
-        Ok(response.map(|body| Body::streamed(body, None)))
+        Ok(response.map(|body| Body::from_app(body, None)))
     }
 
     /// The app may close an idle connection just as it is used. The request then goes again on a
@@ -119,6 +118,7 @@ impl Upstream {
         let (sender, connection) = http1::Builder::new()
             .preserve_header_case(true)
             .max_buf_size(MAX_HEAD_BYTES)
+            .max_headers(MAX_HEADERS)
             .handshake(self.connect().await?)
             .await?;
         tokio::spawn(connection.with_upgrades());
@@ -144,7 +144,7 @@ impl Upstream {
         sender: http1::SendRequest<Body>,
     ) -> Response<Body> {
         let lease = Lease { sender: Some(sender), upstream: self.clone() };
-        response.map(|body| Body::streamed(body, Some(lease)))
+        response.map(|body| Body::from_app(body, Some(lease)))
     }
 }
 

@@ -1,7 +1,10 @@
 //! The real binary on loopback, between raw sockets.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod callers;
+mod connections;
 mod lifecycle;
 mod proxying;
 mod refusals;
 mod rig;
+mod slow;

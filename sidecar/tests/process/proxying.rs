@@ -121,6 +121,142 @@ fn a_dead_app_gives_502_and_the_cause_is_logged() {
     sidecar.logged("cannot connect to the app: Connection refused");
 }
 
+#[test]
+fn a_silent_app_gives_504_and_the_cause_is_logged() {
+    let (sidecar, _app) =
+        Sidecar::with_app(&format!("{ROOMY}\nconnections: {{responseTimeout: 50ms}}"));
+    assert_eq!(sidecar.statuses(GET), [504]);
+    sidecar.logged("connections.responseTimeout");
+}
+
+#[test]
+fn early_hints_come_before_the_response_is_ready() {
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    let mut client = sidecar.send(GET);
+    let mut worker = app.accept();
+    for _ in 0..2 {
+        worker.head();
+        worker.send("HTTP/1.1 103 Early Hints\r\nlink: </a.css>\r\n\r\n");
+        assert_eq!(client.head(), "HTTP/1.1 103 Early Hints\r\nlink: </a.css>\r\n\r\n");
+        worker.send(&format!("HTTP/1.1 102 Processing\r\n\r\n{OK}"));
+        assert_eq!([client.response().status, client.response().status], [102, 200]);
+        client.send(GET);
+    }
+}
+
+#[test]
+fn the_app_decides_whether_a_client_may_continue() {
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    let request =
+        "PUT / HTTP/1.1\r\nHost: shop\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n";
+    let (mut client, mut worker) = (sidecar.send(request), app.accept());
+    assert_eq!(header(&worker.head(), "expect"), Some("100-continue"));
+    worker.send("HTTP/1.1 401 Unauthorized\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
+    assert_eq!(client.response().status, 401);
+
+    let (mut client, mut worker) = (sidecar.send(request), app.accept());
+    worker.head();
+    worker.send("HTTP/1.1 100 Continue\r\n\r\n");
+    assert_eq!(client.response().status, 100);
+    client.send("body");
+    assert_eq!(worker.through("body"), "body");
+    worker.send(OK);
+    assert_eq!(client.response().status, 200);
+}
+
+#[test]
+fn an_early_response_reaches_a_client_that_is_still_uploading() {
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    let mut client =
+        sidecar.send("PUT / HTTP/1.1\r\nHost: shop\r\nContent-Length: 99999999\r\n\r\nstart");
+    let mut worker = app.accept();
+    worker.head();
+    worker.send("HTTP/1.1 413 Too Large\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
+    assert_eq!(client.response().status, 413);
+}
+
+#[test]
+fn http_1_trailers_pass_in_both_directions() {
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    let message =
+        "Trailer: x-sum\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nx-sum: 7\r\n\r\n";
+    let mut client =
+        sidecar.send(&format!("POST / HTTP/1.1\r\nHost: shop\r\nTE: trailers\r\n{message}"));
+    let mut worker = app.accept();
+    worker.head();
+    assert_eq!(worker.head(), "2\r\nok\r\n0\r\nx-sum: 7\r\n\r\n");
+    worker.send(&format!("HTTP/1.1 200 OK\r\n{message}"));
+    client.head();
+    assert_eq!(client.head(), "2\r\nok\r\n0\r\nx-sum: 7\r\n\r\n");
+}
+
+#[test]
+fn a_close_is_announced_and_a_client_that_closes_its_sending_side_is_answered() {
+    let sidecar = Sidecar::before_plain_app(ROOMY, &[]);
+    let mut closing = sidecar.send("GET / HTTP/1.1\r\nHost: shop\r\nConnection: close\r\n\r\n");
+    assert_eq!(header(&closing.response().head, "connection"), Some("close"));
+    assert!(closing.is_cut());
+    for request in [GET, "GET / HTTP/1.0\r\n\r\n"] {
+        let mut client = sidecar.send(request);
+        client.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+        assert_eq!(client.response().body, "ok");
+        assert!(client.is_cut());
+    }
+}
+
+#[test]
+fn the_app_learns_that_a_caller_has_gone() {
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    let (client, mut worker) = (sidecar.send(GET), app.accept());
+    worker.head();
+    drop(client);
+    assert!(worker.is_cut());
+}
+
+#[test]
+fn ambiguous_framing_is_refused_and_never_reaches_the_app() {
+    let sidecar = Sidecar::before_plain_app(ROOMY, &[]);
+    for fields in [
+        "Content-Length: 5\r\nTransfer-Encoding: chunked",
+        "Transfer-Encoding: chunked\r\ncontent-length: 5",
+        "Content-Length: 5\r\nContent-Length: 6",
+        "Content-Length: +5",
+        "Content-Length: 5, 6",
+        "Transfer-Encoding: chunked, identity",
+        "Transfer-Encoding: identity\r\nTransfer-Encoding: chunked",
+        "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked",
+        "Transfer-Encoding : chunked",
+        "Transfer-Encoding:\r\n chunked",
+        "Host: other\r\nContent-Length: 5",
+        "Transfer-Encoding: chunked\r\n\r\n0x5\r\nhello",
+    ] {
+        let mut client = sidecar
+            .send(&format!("POST / HTTP/1.1\r\nHost: shop\r\n{fields}\r\n\r\n0\r\n\r\n{GET}"));
+        assert_eq!(client.response().status, 400, "{fields}");
+        assert!(client.is_cut(), "{fields}");
+    }
+    sidecar.await_metric(r#"weir_requests_total{outcome="forwarded"} 0"#);
+}
+
+#[test]
+fn heads_as_large_as_users_bring_pass_and_larger_ones_get_431() {
+    let sidecar = Sidecar::before_plain_app(ROOMY, &[]);
+    let fields = |count, size| {
+        (0..count).map(|n| format!("x-{n}: {}\r\n", "v".repeat(size))).collect::<String>()
+    };
+    for (fields, status) in [
+        (fields(200, 9), 200),
+        (fields(1, 100_000), 200),
+        (fields(300, 9), 431),
+        (fields(1, 131_072), 431),
+    ] {
+        assert_eq!(
+            sidecar.statuses(&format!("GET / HTTP/1.1\r\nHost: shop\r\n{fields}\r\n")),
+            [status]
+        );
+    }
+}
+
 #[tokio::test]
 async fn grpc_keeps_its_trailers_and_a_refused_call_gets_status_8() {
     let (sidecar, app) =

@@ -54,30 +54,21 @@ impl Sidecar {
     }
 
     pub(crate) fn start(spec: &str, upstream: SocketAddr, arguments: &[&str]) -> Self {
-        let mut sidecar = Self::spawn(spec, upstream, arguments);
-        let address_after = |key: &str| {
-            let line = sidecar.logged(key);
-            line.split(key).nth(1).unwrap().split(' ').next().unwrap().parse().unwrap()
-        };
-        (sidecar.address, sidecar.admin) = (address_after("listen="), address_after("admin="));
-        sidecar
+        Self::spawn(spec, upstream, arguments).started()
     }
 
-    /// In front of an app that answers everything with [`OK`].
+    /// Waits for its ports to open.
+    pub(crate) fn started(mut self) -> Self {
+        let address_after = |key: &str| {
+            let line = self.logged(key);
+            line.split(key).nth(1).unwrap().split(' ').next().unwrap().parse().unwrap()
+        };
+        (self.address, self.admin) = (address_after("listen="), address_after("admin="));
+        self
+    }
+
     pub(crate) fn before_plain_app(spec: &str, arguments: &[&str]) -> Self {
-        let app = App::new();
-        let sidecar = Self::start(spec, app.address(), arguments);
-        std::thread::spawn(move || {
-            loop {
-                let mut wire = app.accept();
-                std::thread::spawn(move || {
-                    while !wire.head().is_empty() {
-                        wire.send(OK);
-                    }
-                });
-            }
-        });
-        sidecar
+        Self::start(spec, App::answering(), arguments)
     }
 
     /// In front of an app that the test plays.
@@ -124,7 +115,7 @@ impl Sidecar {
     }
 
     /// Scrapes until `find` finds something.
-    pub(crate) fn await_page<T>(&self, line: &str, find: impl Fn(&str) -> Option<T>) -> T {
+    pub(crate) fn await_page<T>(&self, line: &str, mut find: impl FnMut(&str) -> Option<T>) -> T {
         let deadline = std::time::Instant::now() + PATIENCE;
         loop {
             let page = self.admin_get("/metrics").body;
@@ -149,6 +140,23 @@ pub(crate) struct App(pub(crate) TcpListener);
 impl App {
     pub(crate) fn new() -> Self {
         Self(TcpListener::bind("127.0.0.1:0").unwrap())
+    }
+
+    /// Starts one that answers everything with [`OK`].
+    pub(crate) fn answering() -> SocketAddr {
+        let app = Self::new();
+        let address = app.address();
+        std::thread::spawn(move || {
+            loop {
+                let mut wire = app.accept();
+                std::thread::spawn(move || {
+                    while !wire.head().is_empty() {
+                        wire.send(OK);
+                    }
+                });
+            }
+        });
+        address
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -199,6 +207,14 @@ impl Wire {
             read.extend(byte);
         }
         String::from_utf8_lossy(&read).into()
+    }
+
+    /// Whether the other side closes or resets the connection with nothing more to say.
+    pub(crate) fn is_cut(&mut self) -> bool {
+        match self.0.read(&mut [0]) {
+            Ok(count) => count == 0,
+            Err(error) => error.kind() == std::io::ErrorKind::ConnectionReset,
+        }
     }
 
     pub(crate) fn head(&mut self) -> String {

@@ -3,12 +3,18 @@
 //! A plan is stored as JSON in pod specs and caches, and is read by older sidecars. A new field
 //! therefore needs a default, and is left out of the JSON while it has that value.
 
+mod connections;
+mod flood;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub use self::connections::*;
+pub use self::flood::*;
 
 /// The default plan lets everything through.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +31,20 @@ pub struct Plan {
     pub leaky_bucket: Option<LeakyBucket>,
     pub concurrency: Option<u32>,
     pub feedback: Feedback,
+    #[serde(skip_serializing_if = "is_default")]
+    pub weights: Weights,
+    #[serde(skip_serializing_if = "is_default")]
+    pub routes: Vec<Route>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub behavior: Behavior,
+    #[serde(skip_serializing_if = "is_default")]
+    pub challenge: Challenge,
+    #[serde(skip_serializing_if = "is_default")]
+    pub connections: Connections,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Plan {
@@ -52,6 +72,10 @@ pub struct Client {
     pub address_header: String,
     pub ipv6_prefix: u8,
     pub session: Option<Session>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tiers: Vec<Tier>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy_protocol: ProxyProtocol,
 }
 
 impl Default for Client {
@@ -62,15 +86,50 @@ impl Default for Client {
             address_header: "x-forwarded-for".into(),
             ipv6_prefix: 64,
             session: None,
+            tiers: Vec::new(),
+            proxy_protocol: ProxyProtocol::Disabled,
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Hash, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Session {
     Cookie(String),
     Header(String),
+    Jwt(Jwt),
+}
+
+/// With neither `cookie` nor `header`, the token is in `Authorization`.
+#[derive(Clone, Debug, Default, Hash, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Jwt {
+    pub issuer: Option<String>,
+    pub audience: Option<String>,
+    /// The claim that names the session.
+    pub claim: String,
+    /// A key of the pod's Secret.
+    pub jwks_from: String,
+    pub cookie: Option<String>,
+    pub header: Option<String>,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tier {
+    pub name: String,
+    pub membership: Membership,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub enum Membership {
+    /// A key of the pod's Secret, with one API key on each line.
+    KeysFrom(String),
+    Claim {
+        name: String,
+        value: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -87,7 +146,7 @@ pub struct Limit {
     pub mode: Mode,
 }
 
-/// Every condition that is set must hold. Within `methods` and `hosts`, any entry will do.
+/// Every condition that is set must hold. Within `methods`, `hosts` and `tiers`, any entry will do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Match {
@@ -99,6 +158,8 @@ pub struct Match {
     pub headers: BTreeMap<String, String>,
     pub query: BTreeMap<String, String>,
     pub grpc: Option<Grpc>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tiers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,24 +1,29 @@
 //! The policy as its author writes it. Doc comments here become the CRD's descriptions.
 
+mod connections;
+mod flood;
+
 use std::collections::BTreeMap;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_limiter::plan::{Algorithm, Dimension, Mode};
+use weir_limiter::plan::{Algorithm, Dimension, Mode, ProxyProtocol};
 
+pub use self::connections::*;
+pub use self::flood::*;
 use crate::Selector;
 use crate::status::RateLimitPolicyStatus;
 pub use crate::values::CpuAmount;
 use crate::values::{Network, Percent, Rate, Span};
 
-pub(crate) const MAX_LIMITS: usize = 64;
 pub(crate) const MAX_NETWORKS: usize = 10_000;
 /// For every other list and map.
 pub(crate) const MAX_ENTRIES: usize = 64;
 pub(crate) const MAX_TEXT: usize = 1024;
 pub(crate) const NOTHING_TO_ENFORCE: &str =
     "set at least one of capacity, tokenBucket, leakyBucket or limits";
+const PLAIN_NAME: &str = "^[A-Za-z0-9][-A-Za-z0-9_.]*$";
 const HEADER_NAME: &str = r"^[-!#$%&'*+.^_`|~0-9A-Za-z]+$";
 
 /// Keeps the selected pods answering their real users during an HTTP flood.
@@ -55,11 +60,21 @@ pub struct RateLimitPolicySpec {
     pub deny: Vec<Network>,
     /// Named limits. All that match a request apply, and it spends from all of them or from none.
     #[serde(default)]
-    #[schemars(length(max = MAX_LIMITS))]
+    #[schemars(length(max = MAX_ENTRIES))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub limits: Vec<Limit>,
+    /// What requests cost, and their order in the queue. The first route that matches applies.
+    #[serde(default)]
+    #[schemars(length(max = MAX_ENTRIES))]
+    pub routes: Vec<Route>,
+    /// Caps and timeouts that keep slow clients from holding the app.
+    pub connections: Option<Connections>,
     /// When the pod's rate and burst are lowered.
     pub feedback: Option<Feedback>,
+    /// What is done, under pressure, about a client that behaves like a flood.
+    pub behavior: Option<Behavior>,
+    /// A proof of work for browsers, which earns the standing of a known client.
+    pub challenge: Option<Challenge>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -70,7 +85,7 @@ pub struct Capacity {
     /// `Balanced` (the default), `API` for a lower rate and burst, or `FlashSale` for a large burst
     /// and a 2 s queue.
     pub profile: Option<Profile>,
-    /// The most requests that the app works on at once.
+    /// The most requests that the app works on at once. Learned when absent.
     #[schemars(range(min = 1))]
     pub concurrency: Option<u32>,
 }
@@ -111,6 +126,7 @@ pub struct LeakyBucket {
     /// `Elastic` (the default) lets an idle queue bank releases, so calm traffic never waits.
     /// `Strict` keeps a constant rate always. `None` means no queue.
     pub pacing: Option<Pacing>,
+    pub weights: Option<Weights>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -133,11 +149,17 @@ pub struct Client {
     /// `X-Forwarded-For` (the default), `Forwarded`, `X-Real-IP` or any other.
     #[schemars(pattern(HEADER_NAME))]
     pub address_header: Option<String>,
+    /// `Disabled` (the default), or `Required`: each connection begins with a PROXY protocol header,
+    /// version 1 or 2. Its address is believed only from `trustedProxies`.
+    pub proxy_protocol: Option<ProxyProtocol>,
     /// The prefix length that counts as one IPv6 client. 64 by default.
     #[schemars(range(min = 1, max = 128))]
     pub ipv6_prefix: Option<u8>,
-    /// Where a caller's session is named, for limits `per: [Session]`.
+    /// Where a caller's session is named, for limits `per: [Session]` and for trust.
     pub session: Option<Session>,
+    /// Verified callers, who are trusted. A caller is in the first tier that fits.
+    #[schemars(length(max = MAX_ENTRIES))]
+    pub tiers: Vec<Tier>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -150,13 +172,14 @@ pub struct Session {
     /// The name of a header, such as `X-API-Key`.
     #[schemars(pattern(HEADER_NAME))]
     pub header: Option<String>,
+    pub jwt: Option<Jwt>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Limit {
     /// Shown in refusals and metrics. Balances carry over an edit by this name.
-    #[schemars(length(max = 63), pattern("^[A-Za-z0-9][-A-Za-z0-9_.]*$"))]
+    #[schemars(length(max = 63), pattern(PLAIN_NAME))]
     pub name: String,
     /// The requests that it applies to. All, when absent.
     pub r#match: Option<Match>,
@@ -222,6 +245,9 @@ pub struct Match {
     pub query: BTreeMap<String, String>,
     /// gRPC calls.
     pub grpc: Option<Grpc>,
+    /// Callers in any of these `client.tiers`.
+    #[schemars(length(max = MAX_ENTRIES))]
+    pub tiers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -1,0 +1,14 @@
+//! Real users and floods as seeded, open-loop schedules of requests, with no I/O and no clock.
+//!
+//! `weir drill` plays a [`Scenario`] against a real target, and the tests play the same ones in
+//! simulated time.
+
+mod cast;
+mod scenario;
+mod score;
+mod shot;
+
+pub use cast::Schedule;
+pub use scenario::{Attack, Scenario};
+pub use score::{Fate, Figures, Score, Summary};
+pub use shot::{Jar, Role, Shot, Site};

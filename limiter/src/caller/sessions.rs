@@ -1,0 +1,116 @@
+//! Sessions that have been checked: tokens, good and bad, and what the app has vouched for.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::bucket::{Bucket, Refill};
+use crate::key::HashedKey;
+use crate::keyed_buckets::KeyedBuckets;
+use crate::table::Table;
+use crate::{Cost, Moment};
+
+/// At 40 bytes each: 2.5 MiB.
+const MAX_SESSIONS: usize = 1 << 16;
+/// A bad token is not checked again for this long.
+const REJECTED_FOR: Duration = Duration::from_secs(10);
+const VOUCHED_FOR: Duration = Duration::from_secs(3600);
+/// Failed checks a second, and their burst. Signatures are dear, and forgeries are free.
+const FAILURES: (f64, f64) = (50.0, 50.0);
+const FAILURES_PER_ADDRESS: (f64, f64) = (1.0, 10.0);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Verified {
+    /// Never zero.
+    pub(crate) identity: u64,
+    /// An index into the plan's tiers.
+    pub(crate) tier: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Checked {
+    /// With an identity of zero for a bad token.
+    as_whom: Verified,
+    until: Moment,
+    last_used: Moment,
+}
+
+pub(super) struct Sessions {
+    checked: Mutex<Table<Checked>>,
+    refills: [Refill; 2],
+    by_address: KeyedBuckets,
+    /// The second is kept for familiar callers, so that forgers cannot lock their tokens out.
+    budgets: [Bucket; 2],
+}
+
+impl Sessions {
+    pub(super) fn new(now: Moment) -> Self {
+        Self {
+            checked: Mutex::new(Table::new(MAX_SESSIONS)),
+            refills: [FAILURES, FAILURES_PER_ADDRESS]
+                .map(|(rate, burst)| Refill::new(rate, burst, now)),
+            by_address: KeyedBuckets::default(),
+            budgets: Default::default(),
+        }
+    }
+
+    /// `Some(None)` for a token that is known to be bad.
+    pub(super) fn recall(&self, key: u64, now: Moment) -> Option<Option<Verified>> {
+        let mut table = self.checked.lock();
+        let checked = table.get_mut(key).filter(|checked| now < checked.until)?;
+        checked.last_used = now;
+        Some(Some(checked.as_whom).filter(|verified| verified.identity != 0))
+    }
+
+    fn remember(&self, key: u64, as_whom: Verified, until: Moment, now: Moment) {
+        let worth = |checked: &Checked| match (now < checked.until, checked.as_whom.identity) {
+            (false, _) => 0.0,
+            (true, 0) => 1e-9,
+            (true, _) => 1.0 / (1.0 + now.seconds_since(checked.last_used)),
+        };
+        *self.checked.lock().entry(key, worth) = Checked { as_whom, until, last_used: now };
+    }
+
+    pub(super) fn vouch(&self, session: u64, is_good: bool, now: Moment) {
+        if is_good {
+            self.remember(
+                session,
+                Verified { identity: session, tier: None },
+                now + VOUCHED_FOR,
+                now,
+            );
+        } else if let Some(checked) = self.checked.lock().get_mut(session) {
+            checked.until = now;
+        }
+    }
+
+    /// Runs `check` at most once for each `key`, and not at all while too many checks have failed.
+    pub(super) fn verify(
+        &self,
+        key: u64,
+        address: HashedKey,
+        is_familiar: impl FnOnce() -> bool,
+        check: impl FnOnce() -> Option<(Verified, Moment)>,
+        now: Moment,
+    ) -> Option<Verified> {
+        if let Some(known) = self.recall(key, now) {
+            return known;
+        }
+        let [level, address_level] = self.refills.map(|refill| refill.at(now));
+        let can_pay = |bucket: &Bucket| level.spend(bucket.mark(), Cost::ONE).is_ok();
+        address_level.spend(self.by_address.mark(address), Cost::ONE).ok()?;
+        let budget = match &self.budgets {
+            [open, _] if can_pay(open) => open,
+            [_, kept] if can_pay(kept) && is_familiar() => kept,
+            _ => return None,
+        };
+        let Some((verified, until)) = check() else {
+            _ = budget.take(&level, Cost::ONE);
+            _ = self.by_address.take(address, &address_level, Cost::ONE);
+            self.remember(key, Verified::default(), now + REJECTED_FOR, now);
+            return None;
+        };
+        self.remember(key, verified, until, now);
+        Some(verified)
+    }
+}

@@ -1,0 +1,73 @@
+//! The queue's parameters, in the units that its schedule counts in.
+
+use std::time::Duration;
+
+use crate::class::PerClass;
+use crate::moment::nanos;
+use crate::plan::Pacing;
+use crate::{Cost, Plan, Tuning};
+
+/// Requests' worth of credit and tokens that only usual demand may use under pressure.
+const RESERVE: Cost = Cost::from_thousandths(8000);
+
+/// The default releases everything at once.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pace {
+    /// Nanoseconds between two releases of cost 1.
+    pub(crate) interval: u64,
+    pub(crate) max_wait: Duration,
+    /// How far the schedule may lag behind the clock while the queue is idle.
+    pub(crate) credit: Duration,
+    pub(crate) concurrency: Option<u32>,
+    pub(crate) weights: PerClass<u32>,
+}
+
+impl Pace {
+    pub(crate) fn new(plan: &Plan, tuning: Tuning) -> Self {
+        let weights = plan.weights.per_class();
+        let unpaced = Self { concurrency: plan.concurrency, weights, ..Self::default() };
+        let Some(queue) = plan.leaky_bucket.map(|queue| tuning.leaky_bucket(queue)) else {
+            return unpaced;
+        };
+        let credit = match queue.pacing {
+            Pacing::Elastic => (nanos(queue.max_wait) as f64 * tuning.burst) as u64,
+            Pacing::Strict => 0,
+        };
+        Self {
+            interval: ((1e9 / queue.rate) as u64).max(1),
+            max_wait: queue.max_wait,
+            credit: Duration::from_nanos(credit),
+            ..unpaced
+        }
+    }
+
+    pub(crate) fn has_queue(&self) -> bool {
+        self.interval > 0
+    }
+
+    pub(crate) fn time_for(&self, thousandths: u64) -> Duration {
+        Duration::from_nanos(self.interval.saturating_mul(thousandths) / Cost::ONE.thousandths())
+    }
+
+    /// In thousandths.
+    pub(crate) fn capacity(&self) -> u64 {
+        nanos(self.max_wait).saturating_mul(Cost::ONE.thousandths()) / self.interval.max(1)
+    }
+
+    /// One request never holds up the schedule for longer than others can wait.
+    pub(crate) fn booked(&self, cost: Cost) -> u64 {
+        cost.thousandths().min(self.capacity().max(Cost::ONE.thousandths()))
+    }
+
+    /// Even a costly request can find a place, and a free one takes some.
+    pub(crate) fn room_for(&self, cost: Cost) -> u64 {
+        cost.thousandths().clamp(1, (self.capacity() / 4).max(Cost::ONE.thousandths()))
+    }
+
+    /// The credit that must be saved up before unusual demand is released under pressure. It pays
+    /// in advance and leaves a reserve, so regulars find credit and do not wait behind it.
+    pub(crate) fn deposit(&self, cost: Cost) -> Duration {
+        let reserve = self.time_for(RESERVE.thousandths()).min(self.credit / 4);
+        (reserve + self.time_for(cost.thousandths())).min(self.credit * 3 / 4)
+    }
+}

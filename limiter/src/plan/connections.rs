@@ -1,0 +1,40 @@
+//! The parts of a plan that the proxy enforces on sockets, before there is a request to judge.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Connections {
+    pub max: u32,
+    pub per_ip: Option<u32>,
+    pub header_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub response_timeout: Duration,
+    /// Bytes a second. Zero turns it off.
+    pub min_body_rate: f64,
+}
+
+impl Default for Connections {
+    fn default() -> Self {
+        Self {
+            max: 10_000,
+            // With no trusted proxy named, an ingress would be capped as if it were one client.
+            per_ip: None,
+            header_timeout: Duration::from_secs(10),
+            // Longer than an ingress keeps an idle connection, or the two would race into 502s.
+            idle_timeout: Duration::from_secs(600),
+            response_timeout: Duration::from_secs(300),
+            min_body_rate: 500.0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ProxyProtocol {
+    #[default]
+    Disabled,
+    Required,
+}

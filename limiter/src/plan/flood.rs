@@ -1,0 +1,103 @@
+//! The parts of a plan that say who gets through under pressure, and what requests cost.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Match;
+use crate::PerClass;
+
+/// Each class's share of the queue under pressure.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Weights {
+    pub trusted: u32,
+    pub known: u32,
+    pub unknown: u32,
+    pub suspect: u32,
+}
+
+impl Default for Weights {
+    fn default() -> Self {
+        Self { trusted: 16, known: 8, unknown: 2, suspect: 1 }
+    }
+}
+
+impl Weights {
+    pub(crate) fn per_class(self) -> PerClass<u32> {
+        PerClass([self.trusted, self.known, self.unknown, self.suspect])
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Route {
+    pub name: String,
+    pub r#match: Match,
+    /// Learned when absent.
+    pub cost: Option<RouteCost>,
+    pub priority: Priority,
+    pub long_lived: bool,
+}
+
+/// The sum of these parts, in typical requests.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct RouteCost {
+    pub base: f64,
+    pub per_kib: f64,
+    pub per_second: f64,
+    pub from_header: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Priority {
+    High,
+    #[default]
+    Normal,
+    Low,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Behavior {
+    pub action: Action,
+    pub ban_for: Duration,
+}
+
+impl Default for Behavior {
+    fn default() -> Self {
+        Self { action: Action::default(), ban_for: Duration::from_secs(600) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Action {
+    #[default]
+    Deprioritize,
+    Throttle,
+    Ban,
+    Disabled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Challenge {
+    pub when: When,
+    pub valid_for: Duration,
+}
+
+impl Default for Challenge {
+    fn default() -> Self {
+        Self { when: When::default(), valid_for: Duration::from_secs(3600) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum When {
+    #[default]
+    Never,
+    UnderPressure,
+    Always,
+}

@@ -1,0 +1,69 @@
+//! Stage 1's bucket for the whole pod, with a reserve that low classes cannot draw under pressure.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::bucket::{Bucket, Refill};
+use crate::class::{Class, Lane, Standing};
+use crate::plan::TokenBucket;
+use crate::{Cost, Moment};
+
+pub(crate) struct PodBucket {
+    refill: Refill,
+    burst: Cost,
+    balance: Arc<Bucket>,
+}
+
+impl PodBucket {
+    pub(crate) fn new(plan: TokenBucket, previous: Option<&Self>, now: Moment) -> Self {
+        let refill = Refill::new(plan.rate, plan.burst, now);
+        Self {
+            refill: previous.map_or(refill, |previous| refill.continuing(&previous.refill)),
+            burst: Cost::of(plan.burst.max(1.0)),
+            balance: previous.map(|previous| previous.balance.clone()).unwrap_or_default(),
+        }
+    }
+
+    /// The tokens that a request must leave. With a queue, that does the ranking, and one step of
+    /// reserve will do. With none, each lower standing leaves one more.
+    pub(crate) fn reserve(&self, standing: Standing, has_queue: bool) -> Cost {
+        let steps = match (standing.class, standing.lane) {
+            _ if standing.is_usual => 0,
+            _ if has_queue => 1,
+            (Class::Trusted, _) | (Class::Unknown, Lane::Proven) => 1,
+            (Class::Known | Class::Unknown, _) => 2,
+            (Class::Suspect, _) => 3,
+        };
+        Cost::of((self.burst.requests() / 6.0).min(16.0) * f64::from(steps))
+    }
+
+    /// No request leaves the pod in debt, since everyone else would pay for it.
+    pub(crate) fn payable(&self, cost: Cost) -> Cost {
+        cost.min(self.burst)
+    }
+
+    pub(crate) fn wait(&self, cost: Cost, reserve: Cost, now: Moment) -> Option<Duration> {
+        self.refill.at(now).spend(self.balance.mark(), cost + reserve).err()
+    }
+
+    pub(crate) fn take(&self, cost: Cost, reserve: Cost, now: Moment) -> Result<(), Duration> {
+        match self.wait(cost, reserve, now) {
+            Some(wait) => Err(wait),
+            None => self.balance.take(&self.refill.at(now), self.payable(cost)),
+        }
+    }
+
+    pub(crate) fn refund(&self, cost: Cost) {
+        self.balance.refund(self.payable(cost));
+    }
+
+    /// Takes up to `cost`, for work that the app has already done.
+    pub(crate) fn charge(&self, cost: Cost, now: Moment) {
+        self.balance.drain(&self.refill.at(now), cost);
+    }
+
+    /// Saved tokens would let the old rate go on after a cut.
+    pub(crate) fn forfeit_savings(&self, now: Moment) {
+        self.balance.forfeit(&self.refill.at(now), Cost::ONE);
+    }
+}

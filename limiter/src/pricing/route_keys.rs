@@ -1,0 +1,50 @@
+//! Which requests are alike enough to share a learned cost.
+
+use std::hash::Hasher;
+
+use crate::Seed;
+use crate::request::Request;
+
+const MAX_SEGMENTS: usize = 6;
+const MAX_PARAMETERS: usize = 16;
+
+/// A request's route, from fine to coarse: with its parameters' names, by path, by first segment.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct RouteKeys([u64; 3]);
+
+/// Stands for every route that has not been seen before.
+pub(super) const UNSEEN: u64 = 1;
+
+impl RouteKeys {
+    pub(crate) fn of(request: &Request, seed: &Seed) -> Self {
+        let mut hasher = seed.hasher();
+        hasher.write(request.head.method.as_str().as_bytes());
+        let mut first = None;
+        for segment in request.path().split(|byte| *byte == b'/').skip(1).take(MAX_SEGMENTS) {
+            let digits = segment.iter().filter(|byte| byte.is_ascii_digit()).count();
+            let is_id = digits > 0 && (digits == segment.len() || segment.len() >= 8);
+            hasher.write(if is_id { b"*" } else { segment });
+            hasher.write_u8(b'/');
+            first = first.or_else(|| Some(hasher.finish()));
+        }
+        let path = hasher.finish();
+        let query = request.head.uri.query();
+        for parameter in query.iter().flat_map(|query| query.split('&')).take(MAX_PARAMETERS) {
+            hasher.write(parameter.split('=').next().unwrap_or_default().as_bytes());
+            hasher.write_u8(b'&');
+        }
+        let whole = query.map_or(path, |_| hasher.finish());
+        Self([whole, path, first.unwrap_or(path)].map(|key| key.max(UNSEEN + 1)))
+    }
+
+    pub(super) fn coarsest(self) -> u64 {
+        self.0[2]
+    }
+
+    pub(super) fn distinct(self) -> impl Iterator<Item = u64> {
+        let [whole, path, first] = self.0;
+        [Some(whole), (path != whole).then_some(path), (first != path).then_some(first)]
+            .into_iter()
+            .flatten()
+    }
+}

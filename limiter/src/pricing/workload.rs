@@ -1,0 +1,88 @@
+//! What the app is working on, and whether it keeps up.
+//!
+//! A request that stays for long is most likely a long poll, and no work. So whatever is counted
+//! here is let go after a while, and cannot hold others back for good.
+
+use crate::Moment;
+
+/// The app is congested when an ordinary request has been with it for this many units of calm
+/// latency, and nothing has come back quickly meanwhile.
+const OVERDUE: f64 = 2.5;
+
+/// What is known of a request's route.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    /// Answered quickly while the app keeps up.
+    Ordinary,
+    Costly,
+    /// Never answered so far.
+    Unseen,
+    /// Its cost is configured, or it is so slow that it may well be waiting and not working.
+    Opaque,
+}
+
+/// How things stood when a request went to the app.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Release {
+    round: u32,
+    /// An ordinary request that may have had to wait behind costly ones.
+    pub(super) is_bystander: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Workload {
+    /// Requests that the app has, by kind, from this round and the last.
+    rounds: [[u32; 4]; 2],
+    round: u32,
+    round_began: Moment,
+    /// When the first ordinary request since the last quick answer went to the app.
+    awaited_since: Option<Moment>,
+}
+
+/// Seconds, from the `unit` of calm latency.
+fn patience(unit: f64) -> f64 {
+    (40.0 * unit).max(1.0)
+}
+
+impl Workload {
+    pub(super) fn count(&self, kind: Kind, unit: f64, now: Moment) -> u32 {
+        let rounds_past = (now.seconds_since(self.round_began) / patience(unit)) as usize;
+        self.rounds
+            .iter()
+            .take(2usize.saturating_sub(rounds_past))
+            .map(|round| round[kind as usize])
+            .sum()
+    }
+
+    pub(super) fn awaited(&self, unit: f64, now: Moment) -> Option<f64> {
+        Some(now.seconds_since(self.awaited_since?)).filter(|waited| *waited < patience(unit))
+    }
+
+    pub(super) fn is_congested(&self, unit: f64, now: Moment) -> bool {
+        self.awaited(unit, now).is_some_and(|waited| waited > OVERDUE * unit)
+    }
+
+    pub(super) fn note_release(&mut self, kind: Kind, unit: f64, now: Moment) -> Release {
+        if kind == Kind::Ordinary && self.awaited(unit, now).is_none() {
+            self.awaited_since = Some(now);
+        }
+        let rounds_past = (now.seconds_since(self.round_began) / patience(unit)).min(2.0) as u32;
+        for _ in 0..rounds_past {
+            self.rounds = [Default::default(), self.rounds[0]];
+            (self.round, self.round_began) = (self.round.wrapping_add(1), now);
+        }
+        self.rounds[0][kind as usize] += 1;
+        let is_bystander = kind == Kind::Ordinary && self.count(Kind::Costly, unit, now) > 0;
+        Release { round: self.round, is_bystander }
+    }
+
+    pub(crate) fn note_return(&mut self, kind: Kind, release: Release) {
+        if let Some(counts) = self.rounds.get_mut(self.round.wrapping_sub(release.round) as usize) {
+            counts[kind as usize] = counts[kind as usize].saturating_sub(1);
+        }
+    }
+
+    pub(super) fn note_quick_answer(&mut self) {
+        self.awaited_since = None;
+    }
+}

@@ -1,0 +1,253 @@
+//! What is known of each client, and from that a request's standing under pressure.
+
+mod conduct;
+mod crowds;
+mod history;
+mod pressure;
+
+use std::time::Duration;
+
+use self::conduct::Traits;
+use self::crowds::{Company, Crowds};
+use self::history::{Allowance, DEMAND_MEMORY, History, KNOWN_AFTER};
+use self::pressure::Pressure;
+use crate::class::{Class, Lane, RANK_STEPS, Standing};
+use crate::key::Looks;
+use crate::plan::{Action, Mode};
+use crate::table::Table;
+use crate::{Cost, Moment, Plan};
+
+/// At 64 bytes each: 16 MiB.
+pub const MAX_CLIENTS: usize = 1 << 18;
+/// Below this share of an allowance, differences in demand are chance, and seniority decides.
+const NOISE: f64 = 0.3;
+/// How far a long and full history makes up for asking more than it shows.
+const SENIORITY: f64 = 0.5;
+/// Each crowd that a stranger is part of counts as 20 times its demand.
+const CROWD_PENALTY: f64 = 3.0;
+/// One trait is enough for a throttle or a ban only above this demand, which is 3 requests a second.
+const CERTAIN_DEMAND: f64 = 3.0 * DEMAND_MEMORY;
+
+/// What a caller has shown of itself, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Proof {
+    None,
+    Cookie,
+    Solution,
+    Verified,
+}
+
+/// One request, as hashes.
+pub(crate) struct Sighting<F> {
+    /// Of its verified session or solution, or else of its address.
+    pub(crate) client: u64,
+    pub(crate) url: u64,
+    /// Gives its fingerprint and its network, which are seldom needed.
+    pub(crate) looks: F,
+    pub(crate) proof: Proof,
+    /// A trusted proxy that named no client. It stands for many, and is never suspect.
+    pub(crate) is_proxy: bool,
+    pub(crate) cost: Cost,
+}
+
+pub(crate) struct Assessment {
+    pub(crate) standing: Standing,
+    /// The wait that a throttle or a ban imposes.
+    pub(crate) sanction: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Standings {
+    clients: Table<History>,
+    crowds: Crowds,
+    pressure: Pressure,
+    /// On the calm clock.
+    first_served: Option<Moment>,
+    has_regulars: bool,
+    pub(crate) bans: u64,
+}
+
+/// In full, one costly request would put a regular out of line. A flood of them still shows.
+fn weight(cost: Cost) -> f64 {
+    cost.requests().sqrt()
+}
+
+/// For a verified session or a solution, whatever its history: a few page loads.
+fn granted(pod_rate: f64) -> Allowance {
+    Allowance { rate: (pod_rate / 20.0).clamp(1.0, 5.0), burst: 100.0 }
+}
+
+impl Default for Standings {
+    fn default() -> Self {
+        let (crowds, pressure) = Default::default();
+        Self {
+            clients: Table::new(MAX_CLIENTS),
+            crowds,
+            pressure,
+            first_served: None,
+            has_regulars: false,
+            bans: 0,
+        }
+    }
+}
+
+impl Standings {
+    pub(crate) fn is_under_pressure(&self, now: Moment) -> bool {
+        self.pressure.is_on(now)
+    }
+
+    pub(crate) fn note_refusal(&mut self, pod_rate: f64, now: Moment) {
+        self.pressure.note_refusal(pod_rate, now);
+    }
+
+    /// Whether anyone has become known or trusted yet.
+    pub(crate) fn has_regulars(&self) -> bool {
+        self.has_regulars
+    }
+
+    pub(crate) fn begin_pressure(&mut self, now: Moment) {
+        self.pressure.begin(now);
+    }
+
+    /// For a cost that came to light after the request.
+    pub(crate) fn charge(&mut self, client: u64, cost: Cost) {
+        self.clients.get_mut(client).into_iter().for_each(|history| history.charge(weight(cost)));
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.clients.len()
+    }
+
+    pub(crate) fn is_known(&mut self, client: u64, now: Moment) -> bool {
+        let calm = self.pressure.calm_time(now);
+        self.clients.get(client).is_some_and(|history| history.earned(calm).is_some())
+    }
+
+    /// Records a request, whatever becomes of it.
+    pub(crate) fn assess(
+        &mut self,
+        seen: Sighting<impl FnOnce() -> Looks>,
+        plan: &Plan,
+        pod_rate: f64,
+        now: Moment,
+    ) -> Assessment {
+        let (calm, is_pressed) = (self.pressure.calm_time(now), self.pressure.is_on(now));
+        let behavior = &plan.behavior;
+        let history = self.clients.entry(seen.client, |history| history.worth(calm, now));
+        let is_new = history.is_new(now);
+        if !is_new {
+            history.conduct.note_gap(now.seconds_since(history.last_seen));
+        }
+        let is_novel = self.crowds.is_novel(seen.url);
+        history.conduct.note_url(is_novel);
+
+        let is_in_lull = self.pressure.note_arrival(seen.cost.requests(), pod_rate, now);
+        if is_pressed {
+            history.lulls.note(is_in_lull, 8);
+        }
+
+        let earned = history.earned(calm);
+        let grant = (seen.proof >= Proof::Solution).then(|| granted(pod_rate));
+        let allowances = earned.map(|earned| earned.allowance).into_iter().chain(grant);
+        let allowance = allowances.reduce(Allowance::max);
+        let has_history =
+            self.first_served.is_some_and(|first| calm.seconds_since(first) >= KNOWN_AFTER);
+        self.has_regulars |= has_history || allowance.is_some();
+        let allowed_rate = allowance.map_or(0.0, |allowance| allowance.rate);
+        let weight = if allowance.is_some() { weight(seen.cost) } else { seen.cost.requests() };
+        let demand = history.note_request(weight, allowed_rate, now);
+        let excess = demand / allowance.map_or(1.0, |allowance| allowance.burst);
+        let is_usual = allowance.is_some() && excess <= 1.0;
+
+        let (mut class, lane) = match (seen.proof, earned) {
+            (Proof::Verified, _) => (Class::Trusted, Lane::Proven),
+            (_, Some(_)) => (Class::Known, Lane::Proven),
+            (Proof::Solution, None) if is_usual => (Class::Known, Lane::Returning),
+            (Proof::Solution | Proof::Cookie, None) => (Class::Unknown, Lane::Proven),
+            (Proof::None, None) if history.comes_in_lulls() => (Class::Unknown, Lane::Proven),
+            (Proof::None, None) if is_new => (Class::Unknown, Lane::New),
+            (Proof::None, None) => (Class::Unknown, Lane::Returning),
+        };
+        let is_judged = behavior.action != Action::Disabled && !seen.is_proxy;
+        let mut company = Company::default();
+        // A flood's first requests come before the pressure, and must not pass for calm ones.
+        if !is_pressed && is_in_lull {
+            self.crowds.note_calm(is_novel, || (seen.looks)().fingerprint);
+        } else if is_pressed && class == Class::Unknown && is_judged {
+            company = self.crowds.note_stranger((seen.looks)(), pod_rate, now);
+        }
+
+        let may_be_banned = behavior.action == Action::Ban && is_judged;
+        let mut sanction = history.conduct.ban(now).filter(|_| may_be_banned);
+        if is_pressed && is_judged && !is_usual && class != Class::Trusted && sanction.is_none() {
+            let hammering = (pod_rate / 2.0).max(20.0).max(5.0 * allowed_rate) * DEMAND_MEMORY;
+            let hides_in_crowd = company.fingerprint_floods && seen.proof == Proof::None;
+            let mut traits = (history.conduct.new_traits())
+                .with(Traits::HAMMERING, demand > hammering)
+                .with(Traits::FLOODING_FINGERPRINT, hides_in_crowd);
+            if !self.crowds.urls_repeat() {
+                traits = traits.without(Traits::RANDOM_URLS);
+            }
+            // A real user can share a flood's fingerprint, so that alone is never punished.
+            let is_own = traits.without(Traits::FLOODING_FINGERPRINT).count() > 0;
+            let is_certain = is_own && (traits.count() > 1 || demand > CERTAIN_DEMAND);
+            if traits.count() > 0 {
+                class = Class::Suspect;
+            }
+            match behavior.action {
+                Action::Throttle if is_certain => {
+                    sanction = history.conduct.throttle(traits, now).err();
+                }
+                Action::Ban if is_certain && plan.mode == Mode::Shadow => {
+                    sanction = Some(behavior.ban_for)
+                }
+                Action::Ban if is_certain => {
+                    history.conduct.impose_ban(behavior.ban_for, now);
+                    self.bans += 1;
+                    sanction = Some(behavior.ban_for);
+                }
+                _ => {}
+            }
+        }
+        if sanction.is_some() {
+            class = Class::Suspect;
+        }
+        let seniority = earned.map_or(0.0, |earned| {
+            SENIORITY * (earned.age * earned.served.clamp(1.0, 10.0).sqrt()).ln()
+        });
+        let rank = excess.max(NOISE).ln() - seniority + f64::from(company.crowds) * CROWD_PENALTY;
+        let standing = Standing { class, lane, rank: (rank * RANK_STEPS) as i32, is_usual };
+        Assessment { standing, sanction }
+    }
+
+    /// Records the app's answer. `cost` is what [`Self::assess`] was told, and `held` is what the
+    /// request turned out to cost.
+    pub(crate) fn note_answer(
+        &mut self,
+        (client, url): (u64, u64),
+        (cost, held): (Cost, Cost),
+        has_failed: bool,
+        now: Moment,
+    ) {
+        let (calm, is_pressed) = (self.pressure.calm_time(now), self.pressure.is_on(now));
+        self.crowds.note_served(url);
+        let Some(history) = self.clients.get_mut(client) else { return };
+        history.conduct.note_answer(has_failed);
+        history.charge(weight(held.max(cost)) - weight(cost));
+        if !is_pressed {
+            history.note_served(weight(held.max(cost)), calm);
+            if history.earned(calm).is_some() {
+                history.conduct.form_habits();
+            }
+            self.first_served.get_or_insert(calm);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_client_takes_64_bytes() {
+        assert_eq!(size_of::<(u64, super::History)>(), 64);
+    }
+}

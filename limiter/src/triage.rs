@@ -1,0 +1,330 @@
+//! The pod's own stages: its bucket and its queue, and who gets them under pressure.
+//!
+//! Histories, prices and the queue change together, so they share one lock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::class::{Class, PerClass, Standing};
+use crate::key::Looks;
+use crate::pace::Pace;
+use crate::plan::{Mode, Priority};
+use crate::pricing::{Pricing, Quote};
+use crate::queue::{Claim, Conditions, Exit, Offer, Queue};
+use crate::rules::{Receipt, Rules};
+use crate::standing::{Proof, Sighting, Standings};
+use crate::verdict::Lesson;
+use crate::{Cost, Moment, Outcome, Refusal, Refuser, Ticket, Verdict, Visit};
+
+/// A request that named limits have passed, or have refused.
+pub(crate) struct Applicant<'a, F> {
+    pub(crate) rules: &'a Arc<Rules>,
+    pub(crate) spent: Result<Receipt, Refusal>,
+    pub(crate) seen: Sighting<F>,
+    pub(crate) priority: Priority,
+    pub(crate) visit: Visit,
+}
+
+struct Parked<W> {
+    waiter: W,
+    visit: Visit,
+    proof: Proof,
+    receipt: Receipt,
+    /// What it has taken from the pod's bucket.
+    tokens: Cost,
+    rules: Arc<Rules>,
+}
+
+pub(crate) struct Triage<W> {
+    /// Those in force. Requests that wait may have come under older ones.
+    rules: Arc<Rules>,
+    queue: Queue<Parked<W>>,
+    /// Those who made room for a better request, and have yet to be told.
+    evicted: Vec<Parked<W>>,
+    pub(crate) standings: Standings,
+    pub(crate) pricing: Pricing,
+    pub(crate) admitted: PerClass<u64>,
+    pub(crate) refused: PerClass<u64>,
+    pub(crate) evictions: u64,
+}
+
+/// Stands in for the rate of a plan that has no stages, while its queue drains.
+const UNLIMITED: f64 = 1e9;
+
+impl<W> Parked<W> {
+    fn refund(&self) {
+        self.rules.refund(&self.receipt);
+        self.rules.pod.iter().for_each(|pod| pod.refund(self.tokens));
+    }
+}
+
+impl<W> Triage<W> {
+    pub(crate) fn new(rules: Arc<Rules>) -> Self {
+        Self {
+            queue: Queue::new(Pace::new(&rules.plan, rules.tuning)),
+            evicted: Vec::new(),
+            standings: Standings::default(),
+            pricing: Pricing::new(rules.rate.unwrap_or(UNLIMITED)),
+            admitted: PerClass::default(),
+            refused: PerClass::default(),
+            evictions: 0,
+            rules,
+        }
+    }
+
+    pub(crate) fn install(&mut self, rules: Arc<Rules>, is_cut: bool, now: Moment) {
+        self.queue.set_pace(Pace::new(&rules.plan, rules.tuning), is_cut, now);
+        self.pricing.demand.rate = rules.rate.unwrap_or(UNLIMITED);
+        self.rules = rules;
+    }
+
+    fn rate(&self) -> f64 {
+        self.rules.rate.unwrap_or(UNLIMITED)
+    }
+
+    pub(crate) fn waiting(&self) -> usize {
+        self.queue.len()
+    }
+
+    fn conditions<'a>(&self, rules: &'a Rules, now: Moment) -> Conditions<'a> {
+        // With no queue to wait in, a full app would mean a refusal, and that takes pressure.
+        let is_pressed = self.standings.is_under_pressure(now);
+        let learns =
+            rules.plan.concurrency.is_none() && (is_pressed || self.queue.pace().has_queue());
+        Conditions {
+            is_pressed,
+            keeps_reserve: is_pressed && self.standings.has_regulars(),
+            app_is_full: learns && self.pricing.is_full(self.queue.in_flight(), now),
+            tokens: rules.pod.as_ref(),
+        }
+    }
+
+    /// The app has more than it can work on, whether or not that is enforced.
+    fn app_is_crowded(&self) -> bool {
+        self.pricing.concurrency().is_some_and(|most| self.queue.in_flight() >= most)
+    }
+
+    pub(crate) fn is_app_held(&self, holders: usize, now: Moment) -> bool {
+        if let Some(stated) = self.rules.plan.concurrency.filter(|_| self.queue.app_is_busy()) {
+            return holders * 2 >= stated as usize && self.queue.len() > 0;
+        }
+        let enough = self.pricing.concurrency().map_or(2, |most| (most as usize / 3).max(2));
+        holders >= enough && self.pricing.is_stalled(now)
+    }
+
+    /// A flood of costly requests swamps the app long before it fills the queue.
+    fn watch_app(&mut self, now: Moment) {
+        if self.rules.plan.concurrency.is_none()
+            && !self.standings.is_under_pressure(now)
+            && self.pricing.is_swamped(self.queue.in_flight(), now)
+        {
+            self.standings.begin_pressure(now);
+            self.queue.forfeit_credit(now);
+        }
+    }
+
+    pub(crate) fn admit(
+        &mut self,
+        applicant: Applicant<impl FnOnce() -> Looks>,
+        waiter: impl FnOnce() -> W,
+        now: Moment,
+    ) -> Verdict {
+        let Applicant { rules, spent, mut seen, priority, mut visit } = applicant;
+        self.watch_app(now);
+        let mut quote = Quote::fixed(seen.cost);
+        if let Some(lesson) = &mut visit.lesson {
+            quote = lesson.route.map_or(quote, |keys| self.pricing.quote(keys));
+            lesson.quote = quote;
+        }
+        seen.cost = quote.calm;
+        let (proof, rate) = (seen.proof, self.rate());
+        let assessed = self.standings.assess(seen, &rules.plan, rate, now);
+        let standing = assessed.standing.with_priority(priority);
+        let is_pressed = self.standings.is_under_pressure(now);
+        let is_costly = quote.current > quote.plain;
+        let is_extra = !standing.is_usual || is_costly && self.pricing.demand.usual_is_surging(now);
+        let cost =
+            if is_extra { self.pricing.extra_cost(quote, is_pressed, now) } else { quote.plain };
+        let owes_tokens =
+            is_pressed && self.queue.pace().has_queue() && rules.plan.mode == Mode::Enforce;
+        let claim = Claim { cost, standing, takes_slot: visit.takes_slot, is_extra, owes_tokens };
+        visit.class = standing.class;
+
+        let refusal = match (spent, assessed.sanction) {
+            (Err(refusal), sanction) => Refusal {
+                retry_after: refusal.retry_after.max(sanction.unwrap_or_default()),
+                ..refusal
+            },
+            (Ok(receipt), Some(wait)) => {
+                rules.refund(&receipt);
+                Refusal::new(Refuser::Behavior, wait)
+            }
+            (Ok(receipt), None) => {
+                self.pricing.demand.note(quote, standing.is_usual, is_pressed, now);
+                match self.seek_place(rules, &claim, now) {
+                    Ok(None) => return Verdict::Admitted(self.begin(visit, now)),
+                    Ok(Some(tokens)) => {
+                        let (waiter, rules) = (waiter(), rules.clone());
+                        let parked = Parked { waiter, visit, proof, receipt, tokens, rules };
+                        return Verdict::Queued(self.queue.push(parked, claim, now));
+                    }
+                    Err(by) => {
+                        rules.refund(&receipt);
+                        self.note_lack_of_room(now);
+                        Refusal::new(by, Duration::ZERO)
+                    }
+                }
+            }
+        };
+        Verdict::Refused(self.explain(refusal, cost, standing, proof, now))
+    }
+
+    /// `None` to go at once, or the tokens taken by a request that is to wait.
+    fn seek_place(
+        &mut self,
+        rules: &Rules,
+        claim: &Claim,
+        now: Moment,
+    ) -> Result<Option<Cost>, Refuser> {
+        let conditions = self.conditions(rules, now);
+        let has_queue = self.queue.pace().has_queue();
+        let reserve = conditions.reserve(claim.standing, has_queue);
+        let mut tokens = Cost::default();
+        if let Some(pod) = &rules.pod {
+            if claim.owes_tokens {
+                let wait = pod.wait(claim.cost, reserve, now).unwrap_or_default();
+                if wait > self.queue.pace().max_wait {
+                    return Err(Refuser::TokenBucket);
+                }
+            } else {
+                pod.take(claim.cost, reserve, now).map_err(|_| Refuser::TokenBucket)?;
+                tokens = claim.cost;
+            }
+        }
+        loop {
+            let offer = match rules.plan.mode {
+                Mode::Shadow if self.queue.rehearse(claim.cost, now) => Offer::Pass,
+                Mode::Shadow => Offer::Full,
+                _ => self.queue.offer(claim, conditions, now),
+            };
+            match offer {
+                Offer::Pass => return Ok(None),
+                Offer::Wait => return Ok(Some(tokens)),
+                Offer::Evict(ticket) => {
+                    self.evictions += 1;
+                    self.evicted.extend(self.queue.remove(ticket).inspect(Parked::refund));
+                }
+                Offer::Full => {
+                    rules.pod.iter().for_each(|pod| pod.refund(tokens));
+                    return Err(Refuser::Queue);
+                }
+            }
+        }
+    }
+
+    fn begin(&mut self, mut visit: Visit, now: Moment) -> Visit {
+        visit.began = now;
+        self.admitted[visit.class] += 1;
+        if let Some(lesson) = &mut visit.lesson {
+            lesson.release = self.pricing.note_release(lesson.quote, now);
+        }
+        visit
+    }
+
+    fn note_lack_of_room(&mut self, now: Moment) {
+        let is_pressed = self.standings.is_under_pressure(now);
+        if !is_pressed || self.queue.app_is_busy() || self.pricing.demand.is_overload(now) {
+            self.standings.note_refusal(self.rate(), now);
+        }
+    }
+
+    /// Adds the caller's class, and a retry time that both of the pod's stages will honour too.
+    fn explain(
+        &mut self,
+        refusal: Refusal,
+        cost: Cost,
+        standing: Standing,
+        proof: Proof,
+        now: Moment,
+    ) -> Refusal {
+        self.refused[standing.class] += 1;
+        let (is_pressed, pace) = (self.standings.is_under_pressure(now), self.queue.pace());
+        let tokens = self.rules.pod.as_ref().and_then(|pod| {
+            let worst = Standing { class: Class::Suspect, ..Standing::default() };
+            let reserve = (is_pressed && self.standings.has_regulars())
+                .then(|| pod.reserve(worst, pace.has_queue()));
+            pod.wait(cost, reserve.unwrap_or_default(), now)
+        });
+        // Those who wait have yet to take their tokens.
+        let owed = Duration::try_from_secs_f64(self.queue.waiting_cost().requests() / self.rate());
+        let owed = owed.ok().filter(|owed| !owed.is_zero() && tokens.is_some());
+        let tokens =
+            tokens.map(|wait| wait + owed.map_or(Duration::ZERO, |owed| owed + pace.max_wait));
+        let queue = self.queue.wait_for_place(now).unwrap_or_default();
+        let turnover = if is_pressed { pace.max_wait + pace.deposit(cost) } else { Duration::ZERO };
+        Refusal {
+            retry_after: refusal.retry_after.max(tokens.unwrap_or_default()).max(queue + turnover),
+            class: standing.class,
+            proof,
+            is_pressed,
+            ..refusal
+        }
+    }
+
+    pub(crate) fn advance(
+        &mut self,
+        now: Moment,
+        mut resume: impl FnMut(W, Outcome),
+    ) -> Option<Moment> {
+        let rules = self.rules.clone();
+        loop {
+            let conditions = self.conditions(&rules, now);
+            let parked = match self.evicted.pop() {
+                Some(parked) => parked,
+                None => match self.queue.pop(conditions, now) {
+                    Some(Exit::Released(parked)) => {
+                        resume(parked.waiter, Outcome::Admitted(self.begin(parked.visit, now)));
+                        continue;
+                    }
+                    Some(Exit::Expired(parked)) => {
+                        parked.refund();
+                        parked
+                    }
+                    None => return self.queue.next_exit(conditions, now),
+                },
+            };
+            self.note_lack_of_room(now);
+            let standing = Standing { class: parked.visit.class, ..Standing::default() };
+            let refusal = Refusal::new(Refuser::Queue, Duration::ZERO);
+            let refusal = self.explain(refusal, Cost::ONE, standing, parked.proof, now);
+            resume(parked.waiter, Outcome::Refused(refusal));
+        }
+    }
+
+    pub(crate) fn leave(&mut self, ticket: Ticket) -> Option<W> {
+        self.queue.remove(ticket).inspect(Parked::refund).map(|parked| parked.waiter)
+    }
+
+    /// `has_failed` is `None` when no answer came.
+    pub(crate) fn finish(&mut self, visit: &Visit, has_failed: Option<bool>, now: Moment) {
+        let is_strained = self.standings.is_under_pressure(now) || self.app_is_crowded();
+        if visit.takes_slot {
+            self.queue.finish(now);
+        }
+        let Some(Lesson { client, url, quote, release, route }) = visit.lesson else { return };
+        self.pricing.workload.note_return(quote.kind, release);
+        let latency = now.since(visit.began);
+        // A caller who leaves at once must not make a costly route look cheap.
+        let is_telling = has_failed.is_some() || self.pricing.is_slow(latency, quote);
+        let held = (route.filter(|_| is_telling))
+            .and_then(|keys| self.pricing.note_answer(keys, release, latency, is_strained, now));
+        let costs = (quote.calm, held.unwrap_or_default());
+        if let Some(has_failed) = has_failed {
+            self.standings.note_answer((client, url), costs, has_failed, now);
+        }
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        self.queue.len() > 0 || !self.evicted.is_empty()
+    }
+}

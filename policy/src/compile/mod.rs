@@ -1,0 +1,139 @@
+//! From a policy to a plan, with every check that the types cannot make.
+
+mod check;
+mod client;
+mod flood;
+mod limits;
+
+use serde_json::Value;
+use weir_limiter::Plan;
+use weir_limiter::plan::{self, Dimension};
+
+use self::check::{Result, networks, positive, require};
+use self::client::client;
+use self::limits::limits;
+use crate::spec::{self, MAX_CONNECTIONS, NOTHING_TO_ENFORCE};
+use crate::{FieldError, RateLimitPolicySpec, Selector, stages};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Compiled {
+    pub selector: Selector,
+    pub plan: Plan,
+    /// About settings that work, but probably not as their author hopes.
+    pub warnings: Vec<String>,
+}
+
+/// As [`compile`], from a spec that has not been checked against the types.
+pub fn compile_json(name: &str, spec: &Value) -> Result<Compiled> {
+    let spec = serde_path_to_error::deserialize(spec)
+        .map_err(|error| FieldError::from_serde(&error).within("spec"))?;
+    compile(name, &spec)
+}
+
+pub fn compile(name: &str, spec: &RateLimitPolicySpec) -> Result<Compiled> {
+    let mut warnings = Vec::new();
+    let plan = plan(name, spec, &mut warnings).map_err(|error| error.within("spec"))?;
+    warnings.extend(doubts(spec, &plan));
+    Ok(Compiled { selector: spec.selector.clone(), plan, warnings })
+}
+
+fn plan(name: &str, spec: &RateLimitPolicySpec, warnings: &mut Vec<String>) -> Result<Plan> {
+    spec.selector.validate()?;
+    let leaky_bucket = stages::leaky_bucket(spec, warnings)?;
+    let token_bucket = stages::token_bucket(spec, leaky_bucket.as_ref())?;
+    if token_bucket.is_none() && leaky_bucket.is_none() && spec.limits.is_empty() {
+        return Err(FieldError::new("", NOTHING_TO_ENFORCE));
+    }
+    let concurrency = spec.capacity.as_ref().and_then(|capacity| capacity.concurrency);
+    positive("capacity.concurrency", concurrency)?;
+    positive("tokenBucket.burst", spec.token_bucket.as_ref().and_then(|bucket| bucket.burst))?;
+    positive("leakyBucket.capacity", spec.leaky_bucket.as_ref().and_then(|queue| queue.capacity))?;
+    let client =
+        client(&spec.client.clone().unwrap_or_default()).map_err(|e| e.within("client"))?;
+    Ok(Plan {
+        policy: name.into(),
+        mode: spec.mode.unwrap_or_default(),
+        exempt: networks("exempt", &spec.exempt)?,
+        deny: networks("deny", &spec.deny)?,
+        limits: limits(&spec.limits, &client)?,
+        routes: flood::routes(&spec.routes, &client)?,
+        connections: connections(&spec.connections.clone().unwrap_or_default())?,
+        weights: flood::weights(spec)?,
+        behavior: flood::behavior(spec),
+        challenge: flood::challenge(spec)?,
+        client,
+        token_bucket,
+        leaky_bucket,
+        concurrency,
+        feedback: feedback(&spec.feedback.clone().unwrap_or_default())?,
+    })
+}
+
+fn connections(written: &spec::Connections) -> Result<plan::Connections> {
+    let default = plan::Connections::default();
+    let max = written.max.unwrap_or(default.max);
+    let message = format!("must be from 1 to {MAX_CONNECTIONS}");
+    require((1..=MAX_CONNECTIONS).contains(&max), "connections.max", message)?;
+    positive("connections.perIP", written.per_ip)?;
+    Ok(plan::Connections {
+        max,
+        per_ip: written.per_ip,
+        header_timeout: written.header_timeout.map_or(default.header_timeout, |span| span.0),
+        idle_timeout: written.idle_timeout.map_or(default.idle_timeout, |span| span.0),
+        response_timeout: written.response_timeout.map_or(default.response_timeout, |span| span.0),
+        min_body_rate: written.min_body_rate.map_or(default.min_body_rate, |rate| rate.0),
+    })
+}
+
+fn feedback(written: &spec::Feedback) -> Result<plan::Feedback> {
+    let default = plan::Feedback::default();
+    let cpu = written.cpu.clone().unwrap_or_default();
+    let connections = written.connections.as_ref();
+    let reduce_burst = connections.and_then(|connections| connections.reduce_burst);
+    let feedback = plan::Feedback {
+        cpu_above: cpu.above.map_or(default.cpu_above, |above| above.0),
+        latency_above: written.latency.as_ref().map(|latency| latency.above.0),
+        reduce_rate: cpu.reduce_rate.map_or(default.reduce_rate, |share| share.0),
+        min_rate: written.min_rate.map_or(default.min_rate, |share| share.0),
+        connections_above: connections.map(|connections| connections.above),
+        reduce_burst: reduce_burst.map_or(default.reduce_burst, |share| share.0),
+    };
+    positive("feedback.connections.above", feedback.connections_above)?;
+    require(feedback.reduce_burst < 1.0, "feedback.connections.reduceBurst", "must be under 100%")?;
+    Ok(feedback)
+}
+
+fn doubts(spec: &RateLimitPolicySpec, plan: &Plan) -> Vec<String> {
+    let mut doubts = flood::doubts(plan);
+    if let (Some(capacity), Some(rate)) = (&spec.capacity, plan.pod_rate())
+        && rate >= capacity.per_pod.per_second()
+    {
+        doubts.push("both stages allow capacity.perPod or more, so the app has no headroom".into());
+    }
+    if spec.feedback.is_some() && plan.pod_rate().is_none() {
+        doubts
+            .push("feedback has no rate to tune: set capacity, tokenBucket or leakyBucket".into());
+    }
+    if plan.client.trusted_proxies.is_empty() {
+        let per_ip = plan.limits.iter().find(|limit| limit.key.per.contains(&Dimension::Ip));
+        doubts.extend(per_ip.map(|limit| {
+            format!(
+                "limit {:?} is per IP but client.trustedProxies is empty: behind an ingress, all \
+                 callers share one count",
+                limit.name
+            )
+        }));
+        if plan.connections.per_ip.is_some() {
+            let doubt = "connections.perIP is set but client.trustedProxies is empty: an ingress would be capped as one client";
+            doubts.push(doubt.into());
+        }
+        if plan.client.proxy_protocol == plan::ProxyProtocol::Required {
+            doubts.push("no PROXY header is believed while client.trustedProxies is empty".into());
+        }
+        let client = spec.client.as_ref();
+        if client.is_some_and(|c| c.trusted_hops.is_some() || c.address_header.is_some()) {
+            doubts.push("no address header is read while client.trustedProxies is empty".into());
+        }
+    }
+    doubts
+}

@@ -1,0 +1,82 @@
+//! What one connection is doing. Its socket, its requests and its watchdog all write here.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use weir_limiter::plan::Connections;
+
+use super::head_scan::HeadScan;
+use crate::slow::{Part, Patience};
+
+/// The kernel tells of a reader's progress only in steps of about this size.
+pub(crate) const UNSENT_BYTES: u32 = 128 << 10;
+const LONGEST_READ_STALL: Duration = Duration::from_secs(60);
+const MAX_INTERIM_BYTES: usize = 64 << 10;
+
+pub(super) struct Activity {
+    pub(super) is_http2: bool,
+    /// Requests whose response has not ended, and tunnels.
+    pub(super) open: u32,
+    pub(super) has_been_served: bool,
+    /// When it was accepted, or its last request ended.
+    pub(super) quiet_since: Instant,
+    /// The HTTP/1 head that is being read, or was read last.
+    pub(super) head: HeadScan,
+    pub(super) head_began: Option<Instant>,
+    /// The size that its read buffer has grown to, beyond the usual.
+    pub(super) buffer: Part,
+
+    pub(super) is_write_blocked: bool,
+    pub(super) reader: Patience,
+    pub(super) holding: Option<Part>,
+    /// When the client closed its sending side, or was last written to since.
+    pub(super) half_closed: Option<Instant>,
+    /// A client that closes its sending side may still be waiting for its answer.
+    pub(super) may_half_close: bool,
+
+    /// Interim responses for the socket to write, since hyper has no way to send them.
+    pub(super) interim: Vec<u8>,
+    /// All that hyper has produced is written, so `interim` can go next.
+    pub(super) is_flushed: bool,
+    pub(super) waker: Option<Waker>,
+}
+
+impl Activity {
+    pub(super) fn new(terms: &Connections, buffer: Part, now: Instant) -> Self {
+        let step = Duration::try_from_secs_f64(f64::from(UNSENT_BYTES) / terms.min_body_rate);
+        let ceiling = step.map_or(LONGEST_READ_STALL, |step| step.min(LONGEST_READ_STALL));
+        Self {
+            is_http2: false,
+            open: 0,
+            has_been_served: false,
+            quiet_since: now,
+            head: HeadScan::default(),
+            head_began: None,
+            buffer,
+            is_write_blocked: false,
+            reader: Patience::new(terms.min_body_rate, terms.header_timeout, ceiling),
+            holding: None,
+            half_closed: None,
+            may_half_close: false,
+            interim: Vec::new(),
+            is_flushed: true,
+            waker: None,
+        }
+    }
+
+    pub(super) fn is_reading_head(&self) -> bool {
+        self.open == 0 && self.head.has_begun()
+    }
+
+    pub(super) fn wake(&self) {
+        self.waker.iter().for_each(Waker::wake_by_ref);
+    }
+
+    pub(super) fn push_interim(&mut self, response: &[u8]) {
+        if self.interim.len() + response.len() <= MAX_INTERIM_BYTES {
+            self.interim.extend_from_slice(response);
+            self.wake();
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! One client's connection, and what its requests can ask of it.
+
+mod activity;
+mod head_scan;
+mod preamble;
+mod roster;
+mod serve;
+mod socket;
+mod watchdog;
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use weir_limiter::PeerTerms;
+
+use self::activity::Activity;
+pub(crate) use self::activity::UNSENT_BYTES;
+use self::head_scan::HeadScan;
+use self::roster::Entry;
+pub(crate) use self::serve::Server;
+use crate::proxy::Http2Link;
+
+/// hyper's first read buffer.
+const USUAL_BUFFER_BYTES: usize = 8 << 10;
+/// For all read buffers that have grown. Past half of it, their connections are not kept alive.
+/// Past it, no body grows one. Past twice as much, no head may.
+const GROWN_BUFFERS_BYTES: usize = 16 << 20;
+
+/// It counts as open until its requests and its tunnel have ended.
+pub(crate) struct Connection {
+    server: Arc<Server>,
+    /// As they stood when it was accepted.
+    terms: PeerTerms,
+    /// The socket's peer, or the one that a trusted PROXY header names.
+    peer: OnceLock<Peer>,
+    pub(crate) http2: Http2Link,
+    activity: Mutex<Activity>,
+    /// Requests that are waiting for their body to trickle in.
+    taking_in: AtomicU32,
+    entry: Mutex<Option<Entry>>,
+    cut: CancellationToken,
+}
+
+pub(crate) struct Peer {
+    pub(crate) address: IpAddr,
+    pub(crate) text: String,
+}
+
+/// A request, from its head to the end of its response.
+pub(crate) struct Exchange {
+    pub(crate) connection: Arc<Connection>,
+    /// Its head had a `Content-Length`, whether or not hyper kept that.
+    pub(crate) had_length: bool,
+    _stream: Option<crate::slow::Part>,
+}
+
+/// Marks a connection as one that trickles, until dropped.
+pub(crate) struct TakingIn<'a>(&'a Connection);
+
+static NOBODY: Peer =
+    Peer { address: IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED), text: String::new() };
+
+impl Connection {
+    /// It is known before the first request is read.
+    pub(crate) fn peer(&self) -> &Peer {
+        self.peer.get().unwrap_or(&NOBODY)
+    }
+
+    fn begin_exchange(self: &Arc<Self>) -> Exchange {
+        let mut activity = self.activity.lock();
+        activity.open += 1;
+        activity.has_been_served = true;
+        activity.may_half_close = !activity.is_http2;
+        activity.head_began = None;
+        let had_length = std::mem::take::<HeadScan>(&mut activity.head).has_length;
+        let stream = activity.is_http2.then(|| self.server.streams.take(1));
+        Exchange { connection: self.clone(), had_length, _stream: stream }
+    }
+
+    /// All HTTP/2 streams together are held to the cap on connections.
+    pub(crate) fn has_too_many_streams(&self) -> bool {
+        self.server.streams.total()
+            > self.terms.connections.max as usize + serve::MAX_STREAMS as usize
+    }
+
+    /// A request that waits in the queue gives up its place as soon as its caller closes.
+    pub(crate) fn set_queued(&self, is_queued: bool) {
+        let mut activity = self.activity.lock();
+        activity.may_half_close = !is_queued && !activity.is_http2;
+    }
+
+    pub(crate) fn mark_taking_in(&self) -> TakingIn<'_> {
+        self.taking_in.fetch_add(1, Relaxed);
+        self.server.stats.trickling.fetch_add(1, Relaxed);
+        TakingIn(self)
+    }
+
+    fn is_taking_in(&self) -> bool {
+        self.taking_in.load(Relaxed) > 0
+    }
+
+    /// `response` is a whole HTTP/1.1 head.
+    pub(crate) fn send_interim(&self, response: &[u8]) {
+        self.activity.lock().push_interim(response);
+    }
+
+    /// Call it before the final response. Says whether that should close the connection, which is
+    /// the only way to take back a buffer that has grown.
+    pub(crate) fn prepare_to_respond(&self) -> bool {
+        let mut activity = self.activity.lock();
+        if !activity.is_flushed {
+            // They would land in the middle of an earlier response.
+            activity.interim.clear();
+        }
+        !activity.is_http2
+            && activity.buffer.size() > 0
+            && activity.buffer.total() > GROWN_BUFFERS_BYTES / 2
+    }
+}
+
+impl Exchange {
+    /// Joins the two sides once both have switched protocols.
+    pub(crate) fn tunnel(self, client: OnUpgrade, app: OnUpgrade) {
+        let connection = self.connection.clone();
+        connection.activity.lock().may_half_close = false;
+        connection.server.tasks.spawn(connection.cut.clone().run_until_cancelled_owned(
+            async move {
+                let _open = self;
+                if let Ok((client, app)) = tokio::try_join!(client, app) {
+                    let (mut client, mut app) = (TokioIo::new(client), TokioIo::new(app));
+                    _ = tokio::io::copy_bidirectional(&mut client, &mut app).await;
+                }
+            },
+        ));
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let mut activity = self.connection.activity.lock();
+        activity.open -= 1;
+        activity.quiet_since = Instant::now();
+    }
+}
+
+impl Drop for TakingIn<'_> {
+    fn drop(&mut self) {
+        self.0.taking_in.fetch_sub(1, Relaxed);
+        self.0.server.stats.trickling.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.server.roster.remove(self);
+        self.server.stats.connections_closed.add(1);
+    }
+}

@@ -1,0 +1,119 @@
+//! A client's socket, which notes its own progress.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+
+use super::activity::Activity;
+use super::{Connection, GROWN_BUFFERS_BYTES, USUAL_BUFFER_BYTES};
+
+pub(super) struct Socket {
+    pub(super) stream: TcpStream,
+    /// What was read to tell the protocol by.
+    pub(super) unread: Bytes,
+    pub(super) connection: Arc<Connection>,
+}
+
+fn write_interim(
+    stream: &mut TcpStream,
+    activity: &mut Activity,
+    context: &mut Context<'_>,
+) -> Poll<io::Result<()>> {
+    while activity.is_flushed && !activity.interim.is_empty() {
+        let written = ready!(Pin::new(&mut *stream).poll_write(context, &activity.interim))?;
+        activity.interim = activity.interim.split_off(written);
+    }
+    Poll::Ready(Ok(()))
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Self { stream, unread, connection } = self.get_mut();
+        let mut activity = connection.activity.lock();
+        let before = buffer.filled().len();
+        if !unread.is_empty() {
+            let count = unread.len().min(buffer.remaining());
+            buffer.put_slice(&unread[..count]);
+            unread.advance(count);
+            if unread.is_empty() {
+                *unread = Bytes::new();
+            }
+        } else if activity.buffer.total() > GROWN_BUFFERS_BYTES {
+            // hyper grows its buffer when a read fills it.
+            let room = buffer.remaining().min(USUAL_BUFFER_BYTES / 2);
+            let mut small = ReadBuf::new(buffer.initialize_unfilled_to(room));
+            ready!(Pin::new(stream).poll_read(context, &mut small))?;
+            let count = small.filled().len();
+            buffer.advance(count);
+        } else {
+            ready!(Pin::new(stream).poll_read(context, buffer))?;
+        }
+        let read = &buffer.filled()[before..];
+        if read.is_empty() && activity.open > 0 && activity.may_half_close {
+            // The watchdog takes it from here.
+            activity.half_closed.get_or_insert_with(Instant::now);
+            return Poll::Pending;
+        }
+        if activity.open == 0 && !activity.is_http2 {
+            activity.head.feed(read);
+        }
+        let largest = read.len().max(activity.head.bytes);
+        if largest >= USUAL_BUFFER_BYTES {
+            activity.buffer.grow_to(2 * largest);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let Self { stream, connection, .. } = self.get_mut();
+        let mut activity = connection.activity.lock();
+        activity.is_write_blocked = true;
+        ready!(write_interim(stream, &mut activity, context))?;
+        activity.is_flushed = false;
+        let written = ready!(Pin::new(stream).poll_write_vectored(context, slices))?;
+        (activity.is_write_blocked, activity.holding) = (false, None);
+        activity.reader.note_progress(written, Instant::now);
+        activity.half_closed = activity.half_closed.map(|_| Instant::now());
+        Poll::Ready(Ok(written))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// hyper flushes only once its own buffer is empty.
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { stream, connection, .. } = self.get_mut();
+        let mut activity = connection.activity.lock();
+        activity.is_flushed = true;
+        write_interim(stream, &mut activity, context)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.get_mut().stream).poll_shutdown(context)
+    }
+}

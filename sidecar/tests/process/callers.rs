@@ -1,0 +1,98 @@
+//! Secrets, Weir's own headers and cookies, and PROXY headers.
+
+use weir_limiter::caller::solve;
+
+use crate::rig::*;
+
+fn with(fields: &str) -> String {
+    format!("GET / HTTP/1.1\r\nHost: shop\r\n{fields}\r\n\r\n")
+}
+
+#[test]
+fn a_missing_secret_is_logged_and_is_read_once_it_appears() {
+    let folder = tempfile::tempdir().unwrap();
+    let spec = "client: {session: {header: X-API-Key}, tiers: [{name: gold, keysFrom: {secretKey: gold}}]}\n\
+                limits: [{name: gold, match: {tiers: [gold]}, per: [Session], rate: 1/h}]";
+    let app = App::answering();
+    let sidecar = Sidecar::spawn(spec, app, &["--secrets", folder.path().to_str().unwrap()]);
+    sidecar.logged("the secret key \"gold\" is missing");
+    let sidecar = sidecar.started();
+    assert_eq!(sidecar.statuses(&with("X-API-Key: k1")), [200, 200]);
+    std::fs::write(folder.path().join("draft"), "k1\n").unwrap();
+    std::fs::rename(folder.path().join("draft"), folder.path().join("gold")).unwrap();
+    sidecar.logged("the secrets are usable");
+    assert_eq!(sidecar.statuses(&with("X-API-Key: k1")), [200, 429]);
+}
+
+#[test]
+fn the_vouch_and_cost_headers_act_and_are_shown_to_neither_side() {
+    let spec = format!(
+        "{ROOMY}\nclient: {{session: {{cookie: sid}}}}\nlimits: [{{name: a, rate: 10/h}}]\n\
+         routes: [{{name: all, cost: {{fromHeader: X-Queries}}}}]"
+    );
+    let (sidecar, app) = Sidecar::with_app(&spec);
+    let request = with("Cookie: sid=1\r\nWeir-Vouch: true\r\nX-Queries: 0");
+    let (mut client, mut worker) = (sidecar.send(&request), app.accept());
+    for _ in 0..2 {
+        let asked = worker.head();
+        worker.send("HTTP/1.1 204 No Content\r\nWeir-Vouch: true\r\nX-Queries: 4\r\n\r\n");
+        for head in [asked, client.head()] {
+            assert_eq!([header(&head, "weir-vouch"), header(&head, "x-queries")], [None, None]);
+        }
+        client.send(&request);
+    }
+    assert_eq!(client.response().status, 429);
+    sidecar.await_metric(r#"weir_class_admitted_total{class="trusted"} 1"#);
+}
+
+#[test]
+fn the_cookie_is_set_only_on_a_refusal_for_lack_of_room_and_only_once() {
+    let sidecar = Sidecar::before_plain_app("tokenBucket: {rate: 1/h}", &[]);
+    assert_eq!(header(&sidecar.send(GET).response().head, "set-cookie"), None);
+    let refusal = sidecar.send(GET).response();
+    let cookie = header(&refusal.head, "set-cookie").unwrap().split(';').next().unwrap();
+    let again = sidecar.send(&with(&format!("Cookie: {cookie}"))).response();
+    assert_eq!((again.status, header(&again.head, "set-cookie")), (429, None));
+}
+
+#[test]
+fn a_solution_is_accepted_by_every_sidecar_that_has_the_same_key() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("signing-key"), "a long random text\n").unwrap();
+    let shared = ["--secrets", folder.path().to_str().unwrap()];
+    let spec = format!("{ROOMY}\nchallenge: {{when: Always}}");
+    let sidecars = [&shared[..], &shared, &[]].map(|flags| Sidecar::before_plain_app(&spec, flags));
+
+    let other = sidecars[0].send(GET).response();
+    assert_eq!(
+        (other.status, header(&other.head, "content-type")),
+        (429, Some("application/problem+json"))
+    );
+    let page = sidecars[0].send(&with("Accept: text/html")).response();
+    assert_eq!((page.status, header(&page.head, "cache-control")), (429, Some("no-store")));
+    let puzzle = page.body.split("data-puzzle=\"").nth(1).unwrap().split('"').next().unwrap();
+    let request = with(&format!("Cookie: weir-pass={}", solve(puzzle).unwrap()));
+    assert_eq!(sidecars.map(|sidecar| sidecar.send(&request).response().status), [200, 200, 429]);
+}
+
+#[test]
+fn a_proxy_header_names_the_client_only_when_a_trusted_peer_sends_it() {
+    let version_2 = "\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\x0b\0\0\x02\x0a\0\0\x01\x01\x01\0\x50";
+    for (trusted, expected) in
+        [("127.0.0.1", ["11.0.0.1", "11.0.0.2"]), ("192.0.2.1", ["127.0.0.1"; 2])]
+    {
+        let spec =
+            format!("{ROOMY}\nclient: {{trustedProxies: [{trusted}], proxyProtocol: Required}}");
+        let (sidecar, app) = Sidecar::with_app(&spec);
+        for (preamble, client) in
+            ["PROXY TCP4 11.0.0.1 10.0.0.1 50001 80\r\n", version_2].into_iter().zip(expected)
+        {
+            let (mut wire, mut worker) = (sidecar.send(&format!("{preamble}{GET}")), app.accept());
+            assert_eq!(header(&worker.head(), "x-forwarded-for"), Some(client));
+            worker.send("HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n");
+            assert_eq!(wire.response().status, 204);
+        }
+        assert_eq!(sidecar.statuses(GET), [400]);
+        sidecar.logged("no PROXY header");
+    }
+}
