@@ -86,6 +86,10 @@ impl Part {
         self.gauge.total()
     }
 
+    pub(crate) fn gauge(&self) -> Gauge {
+        self.gauge.clone()
+    }
+
     pub(crate) fn grow_to(&mut self, size: usize) {
         if size > self.size {
             self.gauge.0.fetch_add(size - self.size, Relaxed);

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 pub mod cluster;
+pub mod programs;
 pub mod stream;
 
 use std::time::{Duration, Instant};

@@ -52,7 +52,7 @@ pub(crate) struct Server {
     pub(super) tasks: TaskTracker,
     grown_buffers: Gauge,
     draining: CancellationToken,
-    /// Each connection may need a second descriptor, towards the app.
+    /// A third of the descriptors are left for connections to the app.
     most_by_descriptors: usize,
     http1: http1::Builder,
     http2: http2::Builder<TokioExecutor>,
@@ -84,7 +84,7 @@ impl Server {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
             slow: Arc::new(SlowClients::new(admission.clone())),
-            most_by_descriptors: (descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2).max(1)
+            most_by_descriptors: (descriptors.saturating_sub(SPARE_DESCRIPTORS) / 3 * 2).max(1)
                 as usize,
             roster: Roster::default(),
             streams: Gauge::default(),

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use hyper::body::{Frame, Incoming, SizeHint};
 use weir_limiter::Bill;
 
-use super::upload::{Progress, Upload};
+use super::upload::{Answering, Progress, Upload};
 use super::upstream::Lease;
 use crate::admission::Admission;
 use crate::connection::Exchange;
@@ -28,6 +28,7 @@ pub(crate) struct Body {
     source: Source,
     /// These end with the body.
     pub(super) exchange: Option<Exchange>,
+    pub(super) answering: Option<Answering>,
     pub(super) tab: Option<Box<Tab>>,
 }
 
@@ -49,7 +50,7 @@ impl Body {
     pub(super) const EMPTY: Self = Self::of(Source::Whole(None));
 
     const fn of(source: Source) -> Self {
-        Self { source, exchange: None, tab: None }
+        Self { source, exchange: None, answering: None, tab: None }
     }
 
     pub(super) fn whole(bytes: impl Into<Bytes>) -> Self {

@@ -28,10 +28,6 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-/// Marks an HTTP/1.0 request that goes to the app as HTTP/1.1.
-#[derive(Clone, Copy)]
-pub(super) struct ClientVersion;
-
 /// Refuses what a proxy in front and the app could read in different ways.
 pub(super) fn check_framing(head: &Parts, had_length: bool) -> Result<(), &'static str> {
     let is_chunked = |coding: &&[u8]| coding.eq_ignore_ascii_case(b"chunked");
@@ -70,10 +66,8 @@ pub(super) fn prepare_request(head: &mut Parts, peer: &str) -> bool {
         headers.insert(http::header::TE, HeaderValue::from_static("trailers"));
     }
     append_forwarded_for(headers, peer);
-    // HTTP/1.1 keeps the app's connection open, but it needs a Host.
-    if head.version == Version::HTTP_10 && headers.contains_key(HOST) {
-        head.version = Version::HTTP_11;
-        head.extensions.insert(ClientVersion);
+    if head.version == Version::HTTP_10 {
+        headers.insert(CONNECTION, HeaderValue::from_static("keep-alive"));
     }
     let Some(protocols) = upgrade else { return false };
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use http::{Request, StatusCode, Version};
 
 use super::body::Body;
-use super::headers::ClientVersion;
 use super::upload::Progress;
 use crate::admission::Admission;
 use crate::connection::Connection;
@@ -16,9 +15,7 @@ pub(super) fn relay(
     upload: Option<Arc<Progress>>,
     admission: &Arc<Admission>,
 ) {
-    if request.version() != Version::HTTP_11
-        || request.extensions().get::<ClientVersion>().is_some()
-    {
+    if request.version() != Version::HTTP_11 {
         return;
     }
     // hyper may keep this with a pooled connection, which must not keep the client's open.

@@ -129,7 +129,7 @@ impl Proxy {
         let mut response =
             sent.map_err(|failure| self.blame(failure, progress.as_deref(), &mut visit))?;
         visit.ended_as = Ending::Completed;
-        progress.iter().for_each(|upload| upload.note_response());
+        response.body_mut().answering = progress.as_ref().map(Progress::note_response);
         let bill =
             permit.finish(Some(Answer { status: response.status(), headers: response.headers() }));
         response.body_mut().tab = bill.map(|bill| {

@@ -17,7 +17,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use weir_limiter::BodyTerms;
 
 use crate::connection::Connection;
-use crate::slow::{Part, Patience, SlowClients, TICK};
+use crate::slow::{Gauge, Part, Patience, SlowClients, TICK};
 
 /// Of each body.
 const INTAKE_BYTES: usize = 64 << 10;
@@ -53,6 +53,8 @@ pub(super) struct Progress {
 struct Shared {
     fault: Option<Fault>,
     head_start: Option<Part>,
+    /// Enough of it has come, or it has been given up on.
+    has_arrived: bool,
     /// Set while the body is held back for the app's 100. Reading it would make hyper send its own.
     awaits_continue: bool,
     waker: Option<Waker>,
@@ -69,10 +71,37 @@ impl Progress {
         state.waker.take().into_iter().for_each(Waker::wake);
     }
 
-    /// The app is answering, so it is not left waiting for this body.
-    pub(super) fn note_response(&self) {
-        self.state.lock().head_start = None;
+    /// While the app is answering, it is not left waiting for this body.
+    pub(super) fn note_response(self: &Arc<Self>) -> Answering {
         self.note_continue();
+        let lent = self.state.lock().head_start.take().map(|part| part.gauge());
+        Answering { progress: self.clone(), lent }
+    }
+
+    fn end_head_start(&self) {
+        let mut state = self.state.lock();
+        (state.head_start, state.has_arrived) = (None, true);
+    }
+}
+
+/// Lasts as long as the response. If the body still trickles then, it is a head start again.
+pub(super) struct Answering {
+    progress: Arc<Progress>,
+    lent: Option<Gauge>,
+}
+
+impl Drop for Answering {
+    fn drop(&mut self) {
+        let mut state = self.progress.state.lock();
+        if !state.has_arrived {
+            state.head_start = self.lent.as_ref().map(|gauge| gauge.take(1));
+        }
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        self.progress.end_head_start();
     }
 }
 
@@ -126,7 +155,7 @@ impl Upload {
         self.has_ended = frame.is_none() || self.rest.is_end_stream();
         let total = self.progress.bytes.fetch_add(bytes as u64, Relaxed) + bytes as u64;
         if self.has_ended || total >= INTAKE_BYTES as u64 {
-            self.progress.state.lock().head_start = None;
+            self.progress.end_head_start();
         }
         Poll::Ready(frame.map(|frame| frame.map_err(|_| Fault::Broken)))
     }

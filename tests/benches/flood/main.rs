@@ -1,0 +1,81 @@
+//! Each attack of `weir drill` against nginx, HAProxy and Weir, in front of the same app.
+//!
+//! Arguments narrow it to some attacks or proxies. A whole run takes ten minutes.
+#![allow(clippy::unwrap_used)]
+
+mod plot;
+
+use std::process::ExitCode;
+
+use clap::ValueEnum;
+use weir_drill::{Attack, Scenario, Site, Summary};
+use weir_tests::programs::{Listening, act_as_asked};
+
+const PROXIES: [&str; 3] = ["nginx", "HAProxy", "Weir"];
+const POLICY: &str = "capacity: {perPod: 1000/s}, client: {trustedProxies: [127.0.0.1]}";
+
+fn measure(proxy: &str, scenario: &Scenario, policy: &str) -> Summary {
+    let folder = tempfile::tempdir().unwrap();
+    let app = Listening::sample_app(&["--workers", "10", "--latency", "10ms"]);
+    let peer = |program, flags, template| {
+        Listening::peer(program, flags, template, app.address, folder.path())
+    };
+    let proxy = match proxy {
+        "nginx" => peer("nginx", &["-e", "stderr", "-c"], include_str!("nginx.conf")),
+        "HAProxy" => peer("haproxy", &["-db", "-f"], include_str!("haproxy.conf")),
+        _ => Listening::sidecar(policy, app.address, folder.path()),
+    };
+    let page = |path| format!("http://{}{path}", proxy.address).parse().unwrap();
+    let site = Site {
+        page: page("/"),
+        heavy_page: page("/heavy"),
+        address_header: "x-forwarded-for".parse().unwrap(),
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(weir::drill::play(scenario, &site, 0.0)).summary
+}
+
+fn cell(seen: &Summary) -> String {
+    let [regulars, newcomers] =
+        [seen.regulars, seen.newcomers].map(|role| role.served_percent.unwrap());
+    format!("{regulars:.1} / {newcomers:.1}, {:.0} ms", seen.regulars.p95_ms.unwrap_or(f64::NAN))
+}
+
+fn main() -> ExitCode {
+    if let Some(code) = act_as_asked() {
+        return code;
+    }
+    let wanted = |all: Vec<String>| {
+        let named: Vec<_> = all
+            .iter()
+            .filter(|name| std::env::args().any(|word| word == **name))
+            .cloned()
+            .collect();
+        if named.is_empty() { all } else { named }
+    };
+    let proxies = wanted(PROXIES.map(String::from).into());
+    let attacks = wanted(Attack::value_variants().iter().map(|attack| attack.name()).collect());
+    println!("% of regulars' / newcomers' requests served within 1 s, and regulars' p95\n");
+    println!("| Attack | {} |\n|---{}|", proxies.join(" | "), "|---".repeat(proxies.len()));
+    let mut rows = Vec::new();
+    for name in attacks {
+        let scenario = Scenario::new(1000.0, Attack::from_str(&name, true).ok());
+        let row: Vec<_> = proxies.iter().map(|proxy| measure(proxy, &scenario, POLICY)).collect();
+        println!("| {name} | {} |", row.iter().map(cell).collect::<Vec<_>>().join(" | "));
+        if scenario.attack == Some(Attack::Mimic) {
+            let policy = format!("{POLICY}, challenge: {{when: UnderPressure}}");
+            // The challenge is for browsers, and they keep cookies.
+            let seen = measure("Weir", &Scenario { cookieless: 0.0, ..scenario }, &policy);
+            println!(
+                "| mimic, with the challenge {} {} |",
+                "| ".repeat(proxies.len()).trim(),
+                cell(&seen)
+            );
+        }
+        rows.push((name, row));
+    }
+    let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/flood.svg");
+    std::fs::write(file, plot::svg(&proxies, &rows)).unwrap();
+    println!("\nThe plot is in {file}");
+    ExitCode::SUCCESS
+}

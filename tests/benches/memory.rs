@@ -1,0 +1,149 @@
+//! The sidecar's resident memory: with idle connections, with the worst that clients can do at the
+//! default cap, and through a long mixed flood.
+//!
+//! Arguments narrow it to `idle`, `worst` or `flood`. The flood takes ten minutes.
+#![allow(clippy::unwrap_used)]
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use weir_drill::{Attack, Scenario, Site};
+use weir_tests::programs::{Listening, act_as_asked};
+
+const CONNECTIONS: usize = 10_000;
+const ROOMY: &str = "capacity: {perPod: 100000/s}, client: {trustedProxies: [127.0.0.1]}";
+const GET: &str = "GET / HTTP/1.1\r\nHost: shop\r\n";
+
+/// Opens the connections, and says `request` on each, whatever comes of it.
+fn hold(sidecar: &Listening, request: &str, reads: bool) -> Vec<TcpStream> {
+    let open = |_| {
+        let mut socket = TcpStream::connect(sidecar.address).unwrap();
+        socket.set_write_timeout(Some(Duration::from_millis(20))).unwrap();
+        _ = socket.write_all(request.as_bytes());
+        if reads {
+            _ = socket.read(&mut [0; 1024]);
+        }
+        socket
+    };
+    let sockets = (0..CONNECTIONS).map(open).collect();
+    std::thread::sleep(Duration::from_secs(2));
+    sockets
+}
+
+/// An app that answers each connection with as much as the kernel will take of a huge response.
+fn pouring_app() -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut socket in listener.incoming().flatten() {
+            std::thread::spawn(move || {
+                _ = socket.read(&mut [0; 1024]);
+                _ = socket.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 99999999999\r\n\r\n");
+                while socket.write_all(&[0; 1 << 16]).is_ok() {}
+            });
+        }
+    });
+    address
+}
+
+fn connections(title: &str, app: SocketAddr, policy: &str, request: &str, reads: bool) {
+    let folder = tempfile::tempdir().unwrap();
+    let sidecar = Listening::sidecar(policy, app, folder.path());
+    let _held = hold(&sidecar, request, reads);
+    println!("| {CONNECTIONS} {title} | {:.0} MiB |", sidecar.mebibytes("VmHWM"));
+}
+
+/// Plays all attacks at once, each at `intensity`, and samples the memory each minute.
+fn flood(attacks: &[Attack], intensity: f64, minutes: u32) -> (Vec<f64>, u64) {
+    let folder = tempfile::tempdir().unwrap();
+    let app = Listening::sample_app(&["--workers", "10", "--latency", "10ms"]);
+    let policy = "capacity: {perPod: 1000/s}, client: {trustedProxies: [127.0.0.1]}, \
+                  limits: [{name: each, per: [IP], rate: 10/s, burst: 20}]";
+    let sidecar = Listening::sidecar(policy, app.address, folder.path());
+    let page = |path| format!("http://{}{path}", sidecar.address).parse().unwrap();
+    let site = Site {
+        page: page("/"),
+        heavy_page: page("/heavy"),
+        address_header: "x-forwarded-for".parse().unwrap(),
+    };
+    let scenarios: Vec<_> = (attacks.iter())
+        .map(|attack| Scenario {
+            intensity,
+            regulars: 30,
+            newcomers: 0.5,
+            length: f64::from(minutes) * 60.0,
+            ..Scenario::new(1000.0, Some(*attack))
+        })
+        .collect();
+    let sampling = async {
+        let mut samples = Vec::new();
+        for _ in 0..minutes {
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            samples.push(sidecar.mebibytes("VmRSS"));
+        }
+        samples
+    };
+    let playing = futures::future::join_all(
+        scenarios.iter().map(|scenario| weir::drill::play(scenario, &site, 0.0)),
+    );
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (samples, played) = runtime.block_on(futures::future::join(sampling, playing));
+    (samples, played.iter().map(|one| one.summary.attackers.sent).sum())
+}
+
+fn main() -> ExitCode {
+    if let Some(code) = act_as_asked() {
+        return code;
+    }
+    weir_sidecar::raise_open_file_limit();
+    let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wants = |part: &str| named.is_empty() || named.iter().any(|word| word == part);
+    let app = Listening::sample_app(&[]);
+    println!("| Clients | Resident memory |\n|---|---|");
+    if wants("idle") {
+        connections(
+            "idle, after one request each",
+            app.address,
+            ROOMY,
+            &format!("{GET}\r\n"),
+            true,
+        );
+    }
+    if wants("worst") {
+        let padding = "a".repeat(60_000);
+        let head = format!("{GET}X-A: {padding}\r\nX-B: {padding}");
+        connections(
+            "idle, after a head of 120 kB",
+            app.address,
+            ROOMY,
+            &format!("{head}\r\n\r\n"),
+            true,
+        );
+        connections("stalled in a head of 120 kB", app.address, ROOMY, &head, false);
+        let post =
+            format!("POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 65000\r\n\r\n{padding}");
+        connections("stalled 60 kB into a body", app.address, ROOMY, &post, false);
+        connections(
+            "that do not read a huge response",
+            pouring_app(),
+            ROOMY,
+            &format!("{GET}\r\n"),
+            false,
+        );
+        connections(
+            "idle on HTTP/2",
+            app.address,
+            ROOMY,
+            "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0",
+            true,
+        );
+    }
+    if wants("flood") {
+        use Attack::*;
+        let (samples, sent) = flood(&[Slow, Botnet, Rotate, Mimic, Heavy, Pulse], 2.0, 10);
+        println!("| a mixed flood of {sent} requests, at each minute | {samples:.1?} MiB |");
+    }
+    ExitCode::SUCCESS
+}

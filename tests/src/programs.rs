@@ -1,0 +1,126 @@
+//! Weir's programs and its peers, on loopback. A benchmark's binary holds all of Weir's, so they are
+//! always built as it is.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use weir_sidecar::{Config, Forward, Sidecar, Source};
+
+use crate::{check, eventually};
+
+const ROLE: &str = "WEIR_BENCH_AS";
+
+/// Call it first in `main`. `Some` if this process was started as one of Weir's programs.
+pub fn act_as_asked() -> Option<ExitCode> {
+    match std::env::var(ROLE).ok()?.as_str() {
+        "weir-sidecar" => Some(weir_sidecar::main()),
+        _ => Some(weir::main()),
+    }
+}
+
+fn weir(program: &str) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.env(ROLE, program);
+    command
+}
+
+/// `spec` is in YAML's flow style, with no selector and no braces around it.
+fn policy_file(spec: &str, folder: &Path) -> PathBuf {
+    let head = "apiVersion: weir.dev/v1alpha1\nkind: RateLimitPolicy\nmetadata: {name: shop}";
+    let file = folder.join("policy.yaml");
+    std::fs::write(
+        &file,
+        format!("{head}\nspec: {{selector: {{matchLabels: {{app: shop}}}}, {spec}}}\n"),
+    )
+    .unwrap();
+    file
+}
+
+/// A sidecar on threads of this process.
+pub fn sidecar_in_process(spec: &str, upstream: SocketAddr, folder: &Path) -> Sidecar {
+    Sidecar::start(Config {
+        forwards: vec![Forward { listen: (Ipv4Addr::LOCALHOST, 0).into(), upstream }],
+        admin: None,
+        threads: NonZeroUsize::MIN,
+        source: Source::File { path: policy_file(spec, folder), cpu_limit: None },
+        secrets: None,
+        app: None,
+        probes: Vec::new(),
+    })
+    .unwrap()
+}
+
+/// On a loopback address of its own, so that nothing else takes the port meanwhile.
+pub fn free_address() -> SocketAddr {
+    static TAKEN: AtomicU8 = AtomicU8::new(0);
+    let host = Ipv4Addr::new(127, 14, 7, TAKEN.fetch_add(1, Relaxed) % 250 + 1);
+    TcpListener::bind((host, 0)).unwrap().local_addr().unwrap()
+}
+
+/// A process that listens on loopback, and ends on drop.
+pub struct Listening {
+    child: Child,
+    pub address: SocketAddr,
+}
+
+impl Listening {
+    pub fn start(command: &mut Command, address: SocketAddr) -> Self {
+        let spawned = command.stdout(Stdio::null()).spawn();
+        let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        eventually("its port to open", || {
+            assert_eq!(child.try_wait().unwrap(), None, "{command:?} ended");
+            check(TcpStream::connect(address).is_ok(), address)
+        });
+        Self { child, address }
+    }
+
+    pub fn sample_app(options: &[&str]) -> Self {
+        let address = free_address();
+        Self::start(
+            weir("weir").args(["sample-app", "--listen", &address.to_string()]).args(options),
+            address,
+        )
+    }
+
+    pub fn sidecar(spec: &str, app: SocketAddr, folder: &Path) -> Self {
+        let (file, address) = (policy_file(spec, folder), free_address());
+        let mut command = weir("weir-sidecar");
+        command.arg("--policy").arg(file).args(["--log-level", "error"]);
+        Self::start(
+            command.args(["--listen", &address.to_string(), "--upstream", &app.to_string()]),
+            address,
+        )
+    }
+
+    /// A peer whose configuration is `template`, with `LISTEN`, `APP` and `FOLDER` filled in.
+    pub fn peer(
+        program: &str,
+        flags: &[&str],
+        template: &str,
+        app: SocketAddr,
+        folder: &Path,
+    ) -> Self {
+        let (file, address) = (folder.join(format!("{program}.conf")), free_address());
+        let text =
+            template.replace("LISTEN", &address.to_string()).replace("APP", &app.to_string());
+        std::fs::write(&file, text.replace("FOLDER", folder.to_str().unwrap())).unwrap();
+        Self::start(Command::new(program).args(flags).arg(file), address)
+    }
+
+    /// A line of `/proc/PID/status`, such as `VmRSS`.
+    pub fn mebibytes(&self, name: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().unwrap() / 1024.0
+    }
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
