@@ -1,7 +1,7 @@
 //! An app of known capacity: each request costs a set amount of CPU, or of a worker's time.
 //!
-//! `/healthz` is free, and paths under `/heavy` keep a worker ten times as long. Every other path
-//! does the work once. All but `/healthz` answer with [`Totals`].
+//! `/healthz` and gRPC's health check are free. Every other path does the work and answers with
+//! [`Totals`]. Those under `/heavy` keep a worker ten times as long.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -13,7 +13,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use http::{Request, Response};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
+use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -114,10 +116,23 @@ fn start_worker(cost: Duration, cpu_limit: f64) -> mpsc::Sender<oneshot::Sender<
     jobs
 }
 
+/// gRPC's `HealthCheckResponse { status: SERVING }`.
+fn serving() -> Response<BoxBody<Bytes, Infallible>> {
+    let trailers = HeaderMap::from_iter([(HeaderName::from_static("grpc-status"), 0.into())]);
+    let body = Full::from(&[0, 0, 0, 0, 2, 8, 1][..])
+        .with_trailers(std::future::ready(Some(Ok(trailers))));
+    let mut response = Response::new(body.boxed());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    response
+}
+
 impl App {
-    async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    async fn answer(&self, request: Request<Incoming>) -> Response<BoxBody<Bytes, Infallible>> {
+        if request.uri().path() == "/grpc.health.v1.Health/Check" {
+            return serving();
+        }
         if request.uri().path() == "/healthz" {
-            return Response::new("ok\n".into());
+            return Response::new(Full::from("ok\n").boxed());
         }
         let totals = Totals {
             requests: self.requests.fetch_add(1, Relaxed) + 1,
@@ -133,7 +148,7 @@ impl App {
             // As in most apps, the work goes on when the caller has left.
             _ = tokio::spawn(pool.clone().work(request)).await;
         }
-        Response::new(format!("{}\n", serde_json::json!(totals)).into())
+        Response::new(Full::from(format!("{}\n", serde_json::json!(totals))).boxed())
     }
 }
 

@@ -71,7 +71,13 @@ impl Server {
                 let plan = is_new.then(|| next.plan.document.clone());
                 let owner = next.plan.policy_uid.as_deref().filter(|_| is_new);
                 let signing_key = owner.and_then(|uid| self.identity.signing_key(uid));
-                let push = Push { epoch: next.epoch, plan, signing_key, tuning: next.tuning };
+                let push = Push {
+                    epoch: next.epoch,
+                    plan,
+                    signing_key,
+                    is_terminating: next.is_terminating,
+                    tuning: next.tuning,
+                };
                 room.send(Ok(ToSidecar::Push(push).into_wire()));
                 sent = Some(next.plan);
             }

@@ -34,6 +34,7 @@ pub struct Push {
     /// From [`crate::encode_plan`]. `None` keeps the plan in force.
     pub plan: Option<Arc<str>>,
     pub signing_key: Option<SigningKey>,
+    pub is_terminating: bool,
     pub tuning: Tuning,
 }
 
@@ -146,6 +147,7 @@ impl ToSidecar {
                 epoch: push.epoch,
                 plan: push.plan.map(Into::into),
                 signing_key: push.signing_key.map(SigningKey),
+                is_terminating: push.is_terminating,
                 tuning: checked_tuning(push.tuning)
                     .ok_or_else(|| Malformed("a push has no usable tuning".into()))?,
             })),
@@ -160,6 +162,7 @@ impl ToSidecar {
                 epoch: push.epoch,
                 plan: push.plan.map(|plan| plan.to_string()),
                 signing_key: push.signing_key.map(|key| key.0),
+                is_terminating: push.is_terminating,
                 tuning: wire_tuning(push.tuning),
             }),
             Self::Leader(address) => to_sidecar::Message::Leader(address),
@@ -219,6 +222,7 @@ mod tests {
             epoch: 1,
             plan: None,
             signing_key: None,
+            is_terminating: false,
             tuning: Tuning { rate: 0.0, burst: 1.0 },
         };
         assert!(ToSidecar::from_wire(ToSidecar::Push(push).into_wire()).is_err());

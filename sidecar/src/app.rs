@@ -39,13 +39,6 @@ impl Sidecar {
         let stats = Arc::new(Stats::default());
         let admission = Arc::new(Admission::new(stats.clone(), config.secrets)?);
         let sampler = Sampler::new(stats.clone(), config.app);
-        let control = control::start(config.source, admission.clone(), sampler)?;
-
-        let requests = match config.threads.get() {
-            1 => Builder::new_current_thread().enable_all().build()?,
-            threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
-        };
-        let chores = Builder::new_current_thread().enable_all().build()?;
         let (draining, drained) = (CancellationToken::new(), CancellationToken::new());
         let connections = TaskTracker::new();
         let server = Arc::new(Server::new(
@@ -54,6 +47,13 @@ impl Sidecar {
             connections.clone(),
             draining.clone(),
         ));
+        let control = control::start(config.source, admission.clone(), sampler, server.clone())?;
+
+        let requests = match config.threads.get() {
+            1 => Builder::new_current_thread().enable_all().build()?,
+            threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
+        };
+        let chores = Builder::new_current_thread().enable_all().build()?;
         let mut addresses = Vec::new();
         for forward in &config.forwards {
             let listener = Listener::bind(forward.listen, requests.handle())?;

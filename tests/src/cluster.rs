@@ -15,7 +15,7 @@ pub const SYSTEM: &str = "weir-test-system";
 pub const OPERATOR: &str = "weir-test-operator";
 const RELEASE: &str = "weir-test";
 
-fn setting(name: &str) -> String {
+pub fn setting(name: &str) -> String {
     std::env::var(name)
         .unwrap_or_else(|_| panic!("{name} is not set: run this under tests/cluster/with"))
 }
@@ -178,6 +178,22 @@ impl Shop {
             let is_current = status["observedGeneration"] == policy["metadata"]["generation"];
             check(is_current && holds(status), status.to_string()).map(|()| status.clone())
         })
+    }
+
+    /// Changes the app's pod template, and waits until only new pods are left.
+    pub fn roll(&self, template: Value) {
+        self.run(&[
+            "patch",
+            "deployment",
+            "shop",
+            "-p",
+            &json!({"spec": {"template": template}}).to_string(),
+        ]);
+        self.run(&["rollout", "status", "deployment/shop", "--timeout", "2m"]);
+        eventually("the old pods to go", || {
+            let pods = self.run(&["get", "pods", "-l", "app=shop", "-o", "json"]);
+            check(!pods.contains("deletionTimestamp"), "one that is terminating")
+        });
     }
 
     pub fn pod(&self, app: &str) -> Value {

@@ -120,6 +120,9 @@ impl Pod {
         self.policies = selecting(policies, &self.object.labels);
         self.mark_stale(stale);
         let Some(session) = &mut self.session else { return };
+        if self.object.is_terminating {
+            session.note_terminating();
+        }
         match holder(policies, &self.policies) {
             Some((_, planned)) => session.assign(planned),
             // A policy that was already invalid when this process started may have left the

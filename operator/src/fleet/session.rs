@@ -14,6 +14,7 @@ pub struct Desired {
     pub epoch: u64,
     pub plan: Arc<Planned>,
     pub tuning: Tuning,
+    pub is_terminating: bool,
 }
 
 #[derive(Debug)]
@@ -22,6 +23,7 @@ pub(super) struct Session {
     capabilities: Vec<String>,
     desired: watch::Sender<Option<Desired>>,
     tuner: Tuner,
+    is_terminating: bool,
     pub(super) acknowledged: Option<Desired>,
     pub(super) trouble: Option<Trouble>,
     pub(super) last_report: Option<Report>,
@@ -49,6 +51,7 @@ impl Session {
             capabilities: hello.capabilities,
             desired,
             tuner: Tuner::resuming(hello.tuning),
+            is_terminating: false,
             acknowledged: None,
             trouble: None,
             last_report: None,
@@ -79,9 +82,18 @@ impl Session {
         self.push(planned.clone());
     }
 
+    pub(super) fn note_terminating(&mut self) {
+        if !std::mem::replace(&mut self.is_terminating, true)
+            && let Some(desired) = self.desired()
+        {
+            self.push(desired.plan);
+        }
+    }
+
     fn push(&mut self, plan: Arc<Planned>) {
         let epoch = self.desired().map_or(1, |desired| desired.epoch + 1);
-        self.desired.send_replace(Some(Desired { epoch, plan, tuning: self.tuner.tuning() }));
+        let (tuning, is_terminating) = (self.tuner.tuning(), self.is_terminating);
+        self.desired.send_replace(Some(Desired { epoch, plan, tuning, is_terminating }));
     }
 
     pub(super) fn acknowledge(&mut self, epoch: u64, error: Option<String>) {

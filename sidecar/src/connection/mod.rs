@@ -37,6 +37,8 @@ pub(crate) struct Connection {
     server: Arc<Server>,
     /// As they stood when it was accepted.
     terms: PeerTerms,
+    /// It came when the pod was already terminating.
+    is_late: bool,
     /// The socket's peer, or the one that a trusted PROXY header names.
     peer: OnceLock<Peer>,
     pub(crate) http2: Http2Link,
@@ -110,17 +112,17 @@ impl Connection {
         self.activity.lock().push_interim(response);
     }
 
-    /// Call it before the final response. Says whether that should close the connection, which is
-    /// the only way to take back a buffer that has grown.
+    /// Call it before the final response. Says whether that should close the connection.
     pub(crate) fn prepare_to_respond(&self) -> bool {
         let mut activity = self.activity.lock();
         if !activity.is_flushed {
             // They would land in the middle of an earlier response.
             activity.interim.clear();
         }
-        !activity.is_http2
-            && activity.buffer.size() > 0
-            && activity.buffer.total() > GROWN_BUFFERS_BYTES / 2
+        // Closing is the only way to take back a buffer that has grown.
+        let is_bloated =
+            activity.buffer.size() > 0 && activity.buffer.total() > GROWN_BUFFERS_BYTES / 2;
+        !activity.is_http2 && (is_bloated || self.server.retired.get().is_some())
     }
 }
 

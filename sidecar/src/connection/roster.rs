@@ -69,6 +69,15 @@ impl Roster {
         self.0.lock().connections.len()
     }
 
+    pub(super) fn all(&self) -> Vec<Arc<Connection>> {
+        self.0
+            .lock()
+            .connections
+            .iter()
+            .filter_map(|(_, connection)| connection.upgrade())
+            .collect()
+    }
+
     pub(super) fn add(&self, connection: &Arc<Connection>) {
         let key = self.0.lock().connections.insert(Arc::downgrade(connection));
         *connection.entry.lock() = Some(Entry { key, client: None });

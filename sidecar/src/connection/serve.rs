@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::net::IpAddr;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 use weir_limiter::plan::ProxyProtocol;
 
 use super::activity::Activity;
@@ -50,6 +50,8 @@ pub(crate) struct Server {
     pub(super) roster: Roster,
     pub(super) streams: Gauge,
     pub(super) tasks: TaskTracker,
+    /// Since when the pod is being deleted.
+    pub(super) retired: OnceLock<Instant>,
     grown_buffers: Gauge,
     draining: CancellationToken,
     /// A third of the descriptors are left for connections to the app.
@@ -86,6 +88,7 @@ impl Server {
             slow: Arc::new(SlowClients::new(admission.clone())),
             most_by_descriptors: (descriptors.saturating_sub(SPARE_DESCRIPTORS) / 3 * 2).max(1)
                 as usize,
+            retired: OnceLock::new(),
             roster: Roster::default(),
             streams: Gauge::default(),
             grown_buffers: Gauge::default(),
@@ -113,6 +116,7 @@ impl Server {
             let connection = Arc::new(Connection {
                 server: self.clone(),
                 terms,
+                is_late: self.retired.get().is_some(),
                 peer: Default::default(),
                 http2: Default::default(),
                 activity: Mutex::new(activity),
@@ -138,6 +142,15 @@ impl Server {
                 // The dropped connection frees its descriptor only once its task has run.
                 tokio::task::yield_now().await;
             }
+        }
+    }
+
+    /// Goes on serving, but keeps no connection alive. The app stops before the sidecar does, and
+    /// a client that was still connected then would get a 502.
+    pub(crate) fn retire(&self) {
+        if self.retired.set(Instant::now()).is_ok() {
+            info!("the pod is terminating; connections are no longer kept alive");
+            self.roster.all().iter().for_each(|connection| connection.activity.lock().wake());
         }
     }
 

@@ -12,6 +12,8 @@ use crate::slow::{SlowClients, TICK};
 
 /// A client that has closed its sending side has most likely gone, but may be waiting.
 const HALF_CLOSED_WAIT: Duration = Duration::from_secs(2);
+/// A busy connection is told to close in a response, which races with no request.
+const RETIRED_IDLE: Duration = Duration::from_secs(1);
 /// For an HTTP/2 client to heed a GOAWAY.
 const CLOSING_TIME: Duration = Duration::from_secs(5);
 
@@ -61,6 +63,10 @@ impl Connection {
                 Finding::Alarm(Alarm::Gone)
             };
         }
+        let retired = self.server.retired.get();
+        if retired.is_some() && activity.is_http2 && !self.is_late && !is_closing {
+            return Finding::Alarm(Alarm::Idle);
+        }
         if activity.open > 0 {
             return Finding::FineUntil(now + terms.idle_timeout);
         }
@@ -74,6 +80,8 @@ impl Connection {
             return by(began + terms.header_timeout, now, Alarm::Cut(Cut::SlowHead));
         }
         let idle_at = activity.quiet_since + terms.idle_timeout;
+        let idle_at =
+            retired.map_or(idle_at, |at| idle_at.min(activity.quiet_since.max(*at) + RETIRED_IDLE));
         if is_closing {
             by(idle_at + CLOSING_TIME, now, Alarm::Gone)
         } else {

@@ -15,6 +15,7 @@ use self::file::FileControl;
 use self::stream::StreamControl;
 use crate::Source;
 use crate::admission::Admission;
+use crate::connection::Server;
 use crate::load::Sampler;
 
 /// Installs the first plan, and returns the task that keeps it current.
@@ -22,11 +23,14 @@ pub(crate) fn start(
     source: Source,
     admission: Arc<Admission>,
     sampler: Sampler,
+    server: Arc<Server>,
 ) -> Result<BoxFuture<'static, ()>> {
     Ok(match source {
         Source::File { path, cpu_limit } => {
             FileControl::new(path, cpu_limit, admission, sampler)?.run().boxed()
         }
-        Source::Operator(link) => StreamControl::new(*link, admission, sampler)?.run().boxed(),
+        Source::Operator(link) => {
+            StreamControl::new(*link, admission, sampler, server)?.run().boxed()
+        }
     })
 }

@@ -24,6 +24,7 @@ use weir_protocol::{
 use super::Connector;
 use crate::OperatorLink;
 use crate::admission::Admission;
+use crate::connection::Server;
 use crate::load::Sampler;
 
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,6 +40,7 @@ pub(super) struct StreamControl {
     connector: Connector,
     admission: Arc<Admission>,
     sampler: Sampler,
+    server: Arc<Server>,
 }
 
 type Outbox = mpsc::Sender<wire::FromSidecar>;
@@ -61,9 +63,10 @@ impl StreamControl {
         link: OperatorLink,
         admission: Arc<Admission>,
         sampler: Sampler,
+        server: Arc<Server>,
     ) -> Result<Self> {
         let connector = Connector::new(&link.operator)?;
-        let control = Self { link, connector, admission, sampler };
+        let control = Self { link, connector, admission, sampler, server };
         if let Ok(key) = std::fs::read_to_string(control.link.cache_file.with_extension("key")) {
             control.admission.set_signing_key(SigningKey(key));
         }
@@ -160,6 +163,9 @@ impl StreamControl {
     }
 
     fn apply(&mut self, push: &Push) -> Result<()> {
+        if push.is_terminating {
+            self.server.retire();
+        }
         self.install(push.plan.as_deref(), push.tuning).inspect_err(|error| {
             self.sampler.stats.rejected_plans.add(1);
             error!(%error, "rejected a push; the last good plan stays in force");

@@ -3,9 +3,7 @@
 use serde_json::json;
 use weir_tests::cluster::{Shop, app_usage, sum};
 
-use crate::cheap;
-
-const RESTRICTED: &str = "pod-security.kubernetes.io/enforce=restricted";
+use crate::{RESTRICTED, cheap};
 
 fn withstands_a_flood(shop: &Shop, init_containers: &[&str]) {
     let names =
@@ -21,18 +19,6 @@ fn withstands_a_flood(shop: &Shop, init_containers: &[&str]) {
     assert!(refused > 5000 && failed == 0, "{flood:?}");
     let (seen, _) = app_usage(&flood[1..]);
     assert!(seen > 70.0 && seen < 85.0 * 1.03, "the app saw {seen}/s of a leak rate of 85/s");
-
-    // A probe that met the limits would have failed in the flood.
-    let unhealthy = shop.run(&[
-        "get",
-        "events",
-        "--field-selector",
-        "reason=Unhealthy",
-        "-o",
-        "jsonpath={..message}",
-    ]);
-    assert!(!unhealthy.contains("429"), "{unhealthy}");
-    assert!(shop.run(&["get", "pods", "-l", "app=shop"]).contains("2/2"));
 }
 
 #[test]
@@ -61,27 +47,4 @@ fn port_capture_passes_pod_security_restricted_and_reports_a_service_that_bypass
         status["conditions"][1]["message"].as_str().unwrap().split_once("kubectl ").unwrap();
     shop.run(&mend.split(' ').map(|word| word.trim_matches('\'')).collect::<Vec<_>>());
     shop.await_status("Programmed", |status| status["conditions"][1]["status"] == "True");
-}
-
-#[test]
-fn with_redirect_a_tcp_probe_still_tests_the_app() {
-    let shop = Shop::open("probe", &[], cheap);
-    let app = json!({"name": "app", "args": ["sample-app", "--listen=0.0.0.0:9999"],
-        "readinessProbe": {"httpGet": null, "tcpSocket": {"port": "http"}}});
-    shop.run(&[
-        "patch",
-        "deployment",
-        "shop",
-        "-p",
-        &json!({"spec": {"template": {"spec": {"containers": [app]}}}}).to_string(),
-    ]);
-    weir_tests::eventually("the probe to fail", || {
-        let events = shop.run(&["get", "events", "-o", "jsonpath={..message}"]);
-        weir_tests::check(
-            events.contains("Readiness probe failed: HTTP probe failed with statuscode: 503"),
-            events,
-        )
-    });
-    let pods = shop.run(&["get", "pods", "-l", "app=shop"]);
-    assert!(pods.contains("1/2"), "{pods}");
 }

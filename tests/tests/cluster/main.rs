@@ -4,8 +4,12 @@
 mod capture;
 mod edits;
 mod feedback;
+mod lifecycle;
 mod operator;
+mod secrets;
 mod validation;
+
+const RESTRICTED: &str = "pod-security.kubernetes.io/enforce=restricted";
 
 /// An app whose requests cost next to nothing, so that feedback stays out of the way.
 fn cheap(example: String) -> String {

@@ -1,0 +1,146 @@
+//! A pod with a sidecar lives and ends as it would without.
+
+use serde_json::{Value, json};
+use weir_tests::cluster::{Shop, app_usage, get, helm_deploy, setting, sum};
+use weir_tests::{check, eventually};
+
+use crate::{RESTRICTED, cheap};
+
+fn container(name: &str, arguments: &[&str]) -> Value {
+    json!({
+        "name": name,
+        "image": setting("WEIR_TEST_IMAGE"),
+        "args": arguments,
+        "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"cpu": "200m", "memory": "64Mi"}},
+        "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+    })
+}
+
+#[test]
+fn a_rolling_update_under_load_fails_no_request() {
+    let shop = Shop::open("roll", &[], |text| {
+        let lingers = "        lifecycle: {preStop: {sleep: {seconds: 4}}}\n        resources:";
+        cheap(text)
+            .replace(
+                "spec:\n  selector:\n    match",
+                "spec:\n  replicas: 3\n  selector:\n    match",
+            )
+            .replace("        resources:", lingers)
+    });
+    shop.enforce(json!({"capacity": {"perPod": "1000/s"}}));
+    let mut load = shop.load(&["--rate", "100", "--seconds", "300"]);
+    let mut seconds = vec![load.next().unwrap()];
+    std::thread::scope(|scope| {
+        let rolling =
+            scope.spawn(|| shop.roll(json!({"metadata": {"annotations": {"release": "2"}}})));
+        seconds.extend(load.by_ref().take_while(|_| !rolling.is_finished()));
+    });
+    assert!(load.next().is_some(), "the load ended before the update did");
+    assert!(matches!(sum(&seconds), (400.., 0, 0)), "{seconds:?}");
+}
+
+#[test]
+fn probes_of_every_kind_pass_in_a_flood_and_fail_when_the_app_is_dead() {
+    for (name, labels) in [("probes", &[][..]), ("port-probes", &[RESTRICTED])] {
+        let shop = Shop::open(name, labels, cheap);
+        let probe =
+            |action: &str| json!({action: {"port": 8080}, "periodSeconds": 1, "timeoutSeconds": 5});
+        let watchers =
+            [("tcp", "tcpSocket", 9001), ("grpc", "grpc", 9002)].map(|(name, action, port)| {
+                let mut watcher =
+                    container(name, &["sample-app", &format!("--listen=0.0.0.0:{port}")]);
+                watcher["readinessProbe"] = probe(action);
+                watcher
+            });
+        shop.roll(json!({"spec": {"containers": watchers}}));
+        let unready = || {
+            let pods = get(
+                &shop.namespace,
+                &["pods", "-l", "app=shop", "--sort-by", "metadata.creationTimestamp"],
+            );
+            let statuses = pods["items"].as_array()?.last()?["status"]["containerStatuses"]
+                .as_array()?
+                .clone();
+            let has_started = statuses.iter().all(|status| status["started"] == true);
+            has_started.then(|| statuses.iter().filter(|status| status["ready"] == false).count())
+        };
+
+        shop.enforce(json!({"tokenBucket": {"rate": "1/h"}}));
+        assert!(matches!(sum(&shop.flood(200, 5)), (..=1, _, 0)));
+        assert_eq!(unready(), Some(0));
+
+        // Its process lives, so that only the probes can tell.
+        let deaf = json!({"name": "app", "args": ["sample-app", "--listen=0.0.0.0:9999"]});
+        shop.run(&[
+            "patch",
+            "deployment",
+            "shop",
+            "-p",
+            &json!({"spec": {"template": {"spec": {"containers": [deaf]}}}}).to_string(),
+        ]);
+        eventually("each probe to keep failing", || {
+            let events = get(&shop.namespace, &["events", "--field-selector", "reason=Unhealthy"]);
+            let events = events["items"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|event| event["count"].as_u64() > Some(2));
+            let failing: Vec<_> =
+                events.map(|event| event["involvedObject"]["fieldPath"].to_string()).collect();
+            let all_fail = ["app", "tcp", "grpc"]
+                .iter()
+                .all(|name| failing.iter().any(|path| path.contains(name)));
+            check(all_fail && unready() == Some(3), failing)
+        });
+    }
+}
+
+#[test]
+fn a_job_completes_in_a_namespace_with_a_quota() {
+    let shop = Shop::open("job", &[], cheap);
+    let hard = json!({"requests.cpu": "2", "requests.memory": "2Gi", "limits.cpu": "8", "limits.memory": "4Gi"});
+    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "all"}, "spec": {"hard": hard}});
+    shop.apply(&quota.to_string()).unwrap();
+    shop.run(&["wait", "resourcequota/all", "--for", "jsonpath={.status.used}", "--timeout", "2m"]);
+
+    let mut work = container("work", &["--version"]);
+    work["ports"] = json!([{"name": "http", "containerPort": 8080}]);
+    let template = json!({"metadata": {"labels": {"app": "job"}}, "spec": {"restartPolicy": "Never", "containers": [work]}});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": {"template": template}});
+    shop.apply(&job.to_string()).unwrap();
+    shop.run(&["wait", "job/once", "--for", "condition=Complete", "--timeout", "2m"]);
+    assert_eq!(shop.pod("job")["spec"]["initContainers"][1]["name"], "weir-sidecar");
+}
+
+#[test]
+fn a_killed_sidecar_comes_back_with_its_last_plan_while_the_operator_is_away() {
+    let shop = Shop::open("killed", &[], cheap);
+    // The pod began with no policy, so only its cache can have this one.
+    shop.enforce(json!({"capacity": {"perPod": "100/s"}}));
+    helm_deploy(0);
+    let killer = json!({"spec": {"ephemeralContainers": [{
+        "name": "killer",
+        "image": std::env::var("WEIR_TEST_BUSYBOX").unwrap_or("busybox".into()),
+        "command": ["/bin/busybox", "killall", "-9", "weir-sidecar"],
+        "securityContext": {"runAsUser": 14700},
+    }]}});
+    let pod = shop.pod("shop")["metadata"]["name"].as_str().unwrap().to_string();
+    shop.run(&[
+        "patch",
+        "pod",
+        &pod,
+        "--subresource",
+        "ephemeralcontainers",
+        "-p",
+        &killer.to_string(),
+    ]);
+    eventually("the sidecar to restart", || {
+        let status = shop.pod("shop")["status"]["initContainerStatuses"][1].take();
+        check(status["restartCount"] == 1 && status["ready"] == true, status)
+    });
+    eventually("the Service to answer", || check(sum(&shop.flood(1, 1)).0 == 1, "no answer"));
+    let flood = shop.flood(400, 5);
+    helm_deploy(2);
+    assert!(matches!(sum(&flood), (_, 1200.., 0)), "{flood:?}");
+    assert!((70.0..88.0).contains(&app_usage(&flood[1..]).0), "{flood:?}");
+}
