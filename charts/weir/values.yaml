@@ -39,6 +39,6 @@ sidecar:
   # [weir.dev/sidecar-{cpu,memory}-{request,limit}]
   resources:
     requests: {cpu: 50m, memory: 32Mi}
-    limits: {cpu: "1", memory: 256Mi}
+    limits: {cpu: "1", memory: 512Mi}
   threads: 1
   logLevel: info

@@ -1,7 +1,8 @@
 //! The `weir` binary as a user runs it.
 #![allow(clippy::unwrap_used)]
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
 /// The exit code, and standard output and error together.
@@ -42,9 +43,51 @@ fn check_fails_with_the_line_and_field_of_a_mistake() {
 
 #[test]
 fn load_goes_to_no_other_host_unasked() {
-    let (code, output) = weir(&["sample-load", "http://shop.invalid/"], "");
-    assert_eq!(code, Some(1));
-    assert!(output.contains("--i-own-the-target"), "{output}");
+    for command in [&["sample-load"][..], &["drill", "--capacity", "100/s"]] {
+        let (code, output) = weir(&[command, &["http://shop.invalid/"]].concat(), "");
+        assert_eq!(code, Some(1));
+        assert!(output.contains("--i-own-the-target"), "{output}");
+    }
+}
+
+/// Serves its first `count` requests, and refuses the rest.
+fn tiring_app(count: usize) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for (number, mut socket) in listener.incoming().flatten().enumerate() {
+            BufReader::new(&socket).lines().map_while(Result::ok).find(String::is_empty);
+            let status = if number < count { 200 } else { 429 };
+            _ = write!(socket, "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n");
+        }
+    });
+    url
+}
+
+#[test]
+fn a_drill_reports_as_json_what_became_of_each_role() {
+    let flags =
+        "--capacity 40/s --attack botnet --calm 1 --seconds 2 --seed 1 --abort-below 0 -o json";
+    let url = tiring_app(1);
+    let (code, output) = weir(&[vec!["drill", &url], flags.split(' ').collect()].concat(), "");
+    assert_eq!(code, Some(0), "{output}");
+    let report =
+        serde_json::Deserializer::from_str(&output).into_iter::<serde_json::Value>().next();
+    let played = &report.unwrap().unwrap()["attacks"][0];
+    assert_eq!(
+        (&played["regulars"]["servedPercent"], &played["stoppedPercent"]),
+        (&0.0.into(), &100.0.into())
+    );
+    assert!(played["attackers"]["sent"].as_u64() > Some(500), "{played}");
+}
+
+#[test]
+fn a_drill_aborts_when_regulars_suffer_and_refuses_an_excessive_rate() {
+    let (code, output) =
+        weir(&["drill", &tiring_app(30), "--capacity", "200/s", "--calm", "600"], "");
+    assert!(code == Some(1) && output.contains("under 50% of regulars were served"), "{output}");
+    let (code, output) = weir(&["drill", &tiring_app(0), "--capacity", "10000/s"], "");
+    assert!(code == Some(1) && output.contains("the most is 50000"), "{output}");
 }
 
 #[test]

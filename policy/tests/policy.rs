@@ -4,8 +4,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use weir_limiter::plan::Cpu;
-use weir_limiter::{Plan, Tuning};
+use weir_limiter::{Gate, Moment, Plan, Seed, Tuning};
 use weir_policy::status::Parameters;
 use weir_policy::{Compiled, PolicyFile, read_file, read_policies};
 
@@ -47,7 +49,7 @@ fn the_committed_crds_are_the_generated_ones() {
 
 #[test]
 fn the_examples_compile_with_no_warning() {
-    for name in ["examples/policy.yaml", "examples/limits.yaml"] {
+    for name in ["examples/policy.yaml", "examples/limits.yaml", "examples/api.yaml"] {
         let policies = read_policies(&read_file(&repository(name)).unwrap()).unwrap();
         assert_eq!(policies[0].warnings, [""; 0], "{name}");
     }
@@ -94,6 +96,7 @@ fn feedback_takes_its_defaults_and_its_settings() {
 #[test]
 fn a_mistake_is_named_by_file_line_and_field() {
     let limit = |fields: &str| format!("limits:\n- name: a\n  rate: 1/s\n  {fields}");
+    let with = |field: &str| format!("capacity: {{perPod: 1/s}}\n{field}");
     for (spec, expected) in [
         ("capacity:\n  perPod: 100".into(), "7: spec.capacity.perPod: 100 needs a period"),
         (
@@ -112,6 +115,40 @@ fn a_mistake_is_named_by_file_line_and_field() {
         (limit("match: {pathRegex: (}"), "9: spec.limits[0].match.pathRegex: \"(\" is not"),
         (limit("match: {hosts: ['a:80']}"), "9: spec.limits[0].match.hosts: \"a:80\" is not"),
         (limit("\n- {name: a, rate: 2/s}"), "10: spec.limits[1].name: \"a\" is the name of an"),
+        (
+            limit("match: {tiers: [gold]}"),
+            "9: spec.limits[0].match.tiers: \"gold\" is not in spec.client.tiers",
+        ),
+        (
+            with("leakyBucket: {weights: {known: 0}}"),
+            "7: spec.leakyBucket.weights.known: must be from 1",
+        ),
+        (
+            with("routes: [{name: a, cost: {base: -1}}]"),
+            "7: spec.routes[0].cost.base: must be from 0",
+        ),
+        (
+            with("routes: [{name: a, cost: {fromHeader: Host}}]"),
+            "7: spec.routes[0].cost.fromHeader: is removed",
+        ),
+        (
+            with("client: {tiers: [{name: a, keysFrom: {secretKey: k}}]}"),
+            "7: spec.client.tiers[0].keysFrom: needs",
+        ),
+        (
+            with("client: {session: {jwt: {jwksFrom: {secretKey: ../token}}}}"),
+            "7: spec.client.session.jwt.jwksFrom.secretKey: ",
+        ),
+        (
+            with("connections: {minBodyRate: 500}"),
+            "7: spec.connections.minBodyRate: \"500\" is not a rate of bytes",
+        ),
+        (with("challenge: {validFor: 1s}"), "7: spec.challenge.validFor: must be at least 10s"),
+        (
+            with(&format!("routes: [{}]", "{name: a}, ".repeat(65))),
+            "7: spec.routes: has a length of 65; the most is 64",
+        ),
+        (limit("match: {pathRegex: '(a{999}){999}'}"), "9: spec.limits[0].match.pathRegex: "),
         ("capacity: {perPod: 1/s}\ncapacity: {perPod: 2/s}".into(), "7: duplicate"),
         ("capacity:\n  perPod: 1/s\n profile: API".into(), "8: "),
     ] {
@@ -151,4 +188,23 @@ fn a_file_with_no_policy_or_with_two_says_so() {
     let one = format!("{HEAD}  capacity: {{perPod: 10/s}}\n");
     assert!(load(format!("{one}---\n{one}")).unwrap_err().contains("several policies"));
     assert!(load(one.replace("v1alpha1", "v1")).unwrap_err().contains(":1: apiVersion: must be"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_file_gives_an_error_or_a_plan_that_can_be_enforced(
+        damage in prop::collection::vec((any::<prop::sample::Index>(), 0..4usize, "[-0-9:{}\\[\\],&*!|>'\"#. \n\teé]{0,3}"), 1..4),
+    ) {
+        let mut bytes = include_bytes!("../../examples/api.yaml").to_vec();
+        for (at, length, junk) in damage {
+            let at = at.index(bytes.len() - length);
+            bytes.splice(at..at + length, junk.bytes());
+        }
+        match load(bytes) {
+            Ok(policy) => prop_assert!(Gate::<()>::new(policy.plan.into(), Seed([1; 16]), Moment::default()).is_ok()),
+            Err(error) => prop_assert!(error.starts_with("p.yaml"), "{error}"),
+        }
+    }
 }

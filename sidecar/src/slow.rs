@@ -15,8 +15,10 @@ pub(crate) const TICK: Duration = Duration::from_millis(100);
 const STALLED: Duration = Duration::from_millis(500);
 /// After slow clients have done harm, the benefit of the doubt is withheld for this long.
 const WARY_FOR: Duration = Duration::from_secs(60);
-/// Each stalled transfer pins buffers. Past this many, they get only `CROWDED_STALL`.
-const MAX_HOLDERS: usize = 400;
+/// Each stalled transfer pins buffers. Past this many, responses are passed on in small pieces.
+const FRUGAL_ABOVE: usize = 64;
+/// Past this many, they get only `CROWDED_STALL`.
+const MAX_HOLDERS: usize = 2000;
 const CROWDED_STALL: Duration = Duration::from_secs(2);
 
 /// The time that a client may still keep us waiting. Each byte buys more, up to a ceiling, so a
@@ -125,6 +127,10 @@ impl SlowClients {
     pub(crate) fn new(admission: Arc<Admission>) -> Self {
         let (holders, head_starts, buffered, last_slow_body, last_hold) = Default::default();
         Self { admission, holders, head_starts, buffered, last_slow_body, last_hold }
+    }
+
+    pub(crate) fn is_frugal(&self) -> bool {
+        self.holders.total() > FRUGAL_ABOVE
     }
 
     pub(crate) fn note_slow_body(&self, now: Instant) {

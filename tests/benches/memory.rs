@@ -13,27 +13,30 @@ use weir_drill::{Attack, Scenario, Site};
 use weir_tests::programs::{Listening, act_as_asked};
 
 const CONNECTIONS: usize = 10_000;
+/// Where each also takes one to the app, so that 20,000 file descriptors will do.
+const THROUGH_CONNECTIONS: usize = 9_900;
 const ROOMY: &str = "capacity: {perPod: 100000/s}, client: {trustedProxies: [127.0.0.1]}";
 const GET: &str = "GET / HTTP/1.1\r\nHost: shop\r\n";
 
 /// Opens the connections, and says `request` on each, whatever comes of it.
-fn hold(sidecar: &Listening, request: &str, reads: bool) -> Vec<TcpStream> {
+fn hold(sidecar: &Listening, count: usize, request: &str, reads: bool) -> Vec<TcpStream> {
     let open = |_| {
         let mut socket = TcpStream::connect(sidecar.address).unwrap();
         socket.set_write_timeout(Some(Duration::from_millis(20))).unwrap();
+        socket.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
         _ = socket.write_all(request.as_bytes());
         if reads {
             _ = socket.read(&mut [0; 1024]);
         }
         socket
     };
-    let sockets = (0..CONNECTIONS).map(open).collect();
+    let sockets = (0..count).map(open).collect();
     std::thread::sleep(Duration::from_secs(2));
     sockets
 }
 
-/// An app that answers each connection with as much as the kernel will take of a huge response.
-fn pouring_app() -> SocketAddr {
+/// An app that begins an endless response, and sends `chunk` for as long as the kernel takes it.
+fn endless_app(chunk: &'static [u8]) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
@@ -41,18 +44,19 @@ fn pouring_app() -> SocketAddr {
             std::thread::spawn(move || {
                 _ = socket.read(&mut [0; 1024]);
                 _ = socket.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 99999999999\r\n\r\n");
-                while socket.write_all(&[0; 1 << 16]).is_ok() {}
+                while !chunk.is_empty() && socket.write_all(chunk).is_ok() {}
+                _ = socket.read(&mut [0]);
             });
         }
     });
     address
 }
 
-fn connections(title: &str, app: SocketAddr, policy: &str, request: &str, reads: bool) {
+fn connections(title: &str, app: SocketAddr, count: usize, request: &str, reads: bool) {
     let folder = tempfile::tempdir().unwrap();
-    let sidecar = Listening::sidecar(policy, app, folder.path());
-    let _held = hold(&sidecar, request, reads);
-    println!("| {CONNECTIONS} {title} | {:.0} MiB |", sidecar.mebibytes("VmHWM"));
+    let sidecar = Listening::sidecar(ROOMY, app, folder.path());
+    let _held = hold(&sidecar, count, request, reads);
+    println!("| {count} {title} | {:.0} MiB |", sidecar.mebibytes("VmHWM"));
 }
 
 /// Plays all attacks at once, each at `intensity`, and samples the memory each minute.
@@ -106,36 +110,44 @@ fn main() -> ExitCode {
         connections(
             "idle, after one request each",
             app.address,
-            ROOMY,
+            CONNECTIONS,
             &format!("{GET}\r\n"),
             true,
         );
     }
     if wants("worst") {
+        connections("stalled in a small head", app.address, CONNECTIONS, GET, false);
+        connections(
+            "each on a quiet stream from the app",
+            endless_app(&[]),
+            THROUGH_CONNECTIONS,
+            &format!("{GET}\r\n"),
+            true,
+        );
         let padding = "a".repeat(60_000);
         let head = format!("{GET}X-A: {padding}\r\nX-B: {padding}");
         connections(
             "idle, after a head of 120 kB",
             app.address,
-            ROOMY,
+            CONNECTIONS,
             &format!("{head}\r\n\r\n"),
             true,
         );
-        connections("stalled in a head of 120 kB", app.address, ROOMY, &head, false);
+        connections("stalled in a head of 120 kB", app.address, CONNECTIONS, &head, false);
         let post =
             format!("POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 65000\r\n\r\n{padding}");
-        connections("stalled 60 kB into a body", app.address, ROOMY, &post, false);
+        connections("stalled 60 kB into a body", app.address, CONNECTIONS, &post, false);
         connections(
             "that do not read a huge response",
-            pouring_app(),
-            ROOMY,
+            endless_app(&[0; 1 << 16]),
+            THROUGH_CONNECTIONS,
             &format!("{GET}\r\n"),
             false,
         );
         connections(
             "idle on HTTP/2",
             app.address,
-            ROOMY,
+            CONNECTIONS,
             "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0",
             true,
         );

@@ -5,6 +5,7 @@ mod callers;
 mod classes;
 mod costs;
 mod feedback;
+mod inputs;
 mod limits;
 mod properties;
 mod queue;

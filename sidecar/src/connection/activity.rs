@@ -1,5 +1,7 @@
 //! What one connection is doing. Its socket, its requests and its watchdog all write here.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -39,6 +41,11 @@ pub(super) struct Activity {
     pub(super) interim: Vec<u8>,
     /// All that hyper has produced is written, so `interim` can go next.
     pub(super) is_flushed: bool,
+    /// hyper holds a piece of a response that it has not written, and whether the next one waits.
+    pub(super) holds_frame: bool,
+    pub(super) awaits_flush: bool,
+    /// For the last request, if it had a body.
+    pub(super) body_is_read: Option<Arc<AtomicBool>>,
     pub(super) waker: Option<Waker>,
 }
 
@@ -61,12 +68,30 @@ impl Activity {
             may_half_close: false,
             interim: Vec::new(),
             is_flushed: true,
+            holds_frame: false,
+            awaits_flush: false,
+            body_is_read: None,
             waker: None,
         }
     }
 
     pub(super) fn is_reading_head(&self) -> bool {
         self.open == 0 && self.head.has_begun()
+    }
+
+    /// Between two HTTP/1 requests, with nothing of either on the way.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.open == 0
+            && self.has_been_served
+            && self.is_flushed
+            && self.interim.is_empty()
+            && !self.is_mid_request()
+    }
+
+    /// The client has more of a head or of a body to send.
+    pub(super) fn is_mid_request(&self) -> bool {
+        self.head.has_begun()
+            || self.body_is_read.as_ref().is_some_and(|is_read| !is_read.load(Relaxed))
     }
 
     pub(super) fn wake(&self) {

@@ -1,6 +1,7 @@
 //! One client's connection, and what its requests can ask of it.
 
 mod activity;
+mod converse;
 mod head_scan;
 mod preamble;
 mod roster;
@@ -9,7 +10,7 @@ mod socket;
 mod watchdog;
 
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use hyper::upgrade::OnUpgrade;
@@ -23,13 +24,14 @@ use self::activity::Activity;
 pub(crate) use self::activity::UNSENT_BYTES;
 use self::head_scan::HeadScan;
 use self::roster::Entry;
-pub(crate) use self::serve::Server;
+pub(crate) use self::serve::{MAX_STREAMS, Server};
+pub(crate) use self::socket::poll_read_sparingly;
 use crate::proxy::Http2Link;
 
 /// hyper's first read buffer.
 const USUAL_BUFFER_BYTES: usize = 8 << 10;
-/// For all read buffers that have grown. Past half of it, their connections are not kept alive.
-/// Past it, no body grows one. Past twice as much, no head may.
+/// For all read buffers that have grown. Past half of it, they are freed between requests. Past
+/// it, no body grows one. Past twice as much, no head may.
 const GROWN_BUFFERS_BYTES: usize = 16 << 20;
 
 /// It counts as open until its requests and its tunnel have ended.
@@ -59,6 +61,8 @@ pub(crate) struct Exchange {
     pub(crate) connection: Arc<Connection>,
     /// Its head had a `Content-Length`, whether or not hyper kept that.
     pub(crate) had_length: bool,
+    /// To be set once all of its body, if it has one, has been read.
+    pub(crate) body_is_read: Option<Arc<AtomicBool>>,
     _stream: Option<crate::slow::Part>,
 }
 
@@ -74,7 +78,7 @@ impl Connection {
         self.peer.get().unwrap_or(&NOBODY)
     }
 
-    fn begin_exchange(self: &Arc<Self>) -> Exchange {
+    fn begin_exchange(self: &Arc<Self>, has_body: bool) -> Exchange {
         let mut activity = self.activity.lock();
         activity.open += 1;
         activity.has_been_served = true;
@@ -82,13 +86,14 @@ impl Connection {
         activity.head_began = None;
         let had_length = std::mem::take::<HeadScan>(&mut activity.head).has_length;
         let stream = activity.is_http2.then(|| self.server.streams.take(1));
-        Exchange { connection: self.clone(), had_length, _stream: stream }
+        let body_is_read = has_body.then(Arc::default);
+        activity.body_is_read.clone_from(&body_is_read);
+        Exchange { connection: self.clone(), had_length, body_is_read, _stream: stream }
     }
 
     /// All HTTP/2 streams together are held to the cap on connections.
     pub(crate) fn has_too_many_streams(&self) -> bool {
-        self.server.streams.total()
-            > self.terms.connections.max as usize + serve::MAX_STREAMS as usize
+        self.server.streams.total() > self.terms.connections.max as usize + MAX_STREAMS as usize
     }
 
     /// A request that waits in the queue gives up its place as soon as its caller closes.
@@ -119,14 +124,26 @@ impl Connection {
             // They would land in the middle of an earlier response.
             activity.interim.clear();
         }
-        // Closing is the only way to take back a buffer that has grown.
-        let is_bloated =
-            activity.buffer.size() > 0 && activity.buffer.total() > GROWN_BUFFERS_BYTES / 2;
-        !activity.is_http2 && (is_bloated || self.server.retired.get().is_some())
+        !activity.is_http2 && self.server.retired.get().is_some()
     }
 }
 
 impl Exchange {
+    pub(crate) fn note_frame(&self) {
+        if self.connection.server.slow.is_frugal() {
+            self.connection.activity.lock().holds_frame = true;
+        }
+    }
+
+    /// Keeps hyper from queueing up a response. The connection is woken once it has been flushed.
+    pub(crate) fn must_flush_first(&self) -> bool {
+        self.connection.server.slow.is_frugal() && {
+            let mut activity = self.connection.activity.lock();
+            activity.awaits_flush = activity.holds_frame && !activity.is_http2;
+            activity.awaits_flush
+        }
+    }
+
     /// Joins the two sides once both have switched protocols.
     pub(crate) fn tunnel(self, client: OnUpgrade, app: OnUpgrade) {
         let connection = self.connection.clone();

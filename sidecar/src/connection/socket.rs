@@ -4,20 +4,33 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::activity::Activity;
 use super::{Connection, GROWN_BUFFERS_BYTES, USUAL_BUFFER_BYTES};
+
+/// Closing on a client that is still sending resets the connection, and it may never see its answer.
+/// So what it sends is thrown away for this long.
+const LINGER: Duration = Duration::from_secs(2);
 
 pub(super) struct Socket {
     pub(super) stream: TcpStream,
     /// What was read to tell the protocol by.
     pub(super) unread: Bytes,
     pub(super) connection: Arc<Connection>,
+    pub(super) linger: Option<Pin<Box<Sleep>>>,
+}
+
+impl Socket {
+    /// Takes back the start of a next request, which hyper had read ahead.
+    pub(super) fn put_back(self, ahead: &[u8]) -> Self {
+        Self { unread: [ahead.trim_ascii_start(), &self.unread].concat().into(), ..self }
+    }
 }
 
 fn write_interim(
@@ -32,13 +45,27 @@ fn write_interim(
     Poll::Ready(Ok(()))
 }
 
+/// hyper grows its buffer when a read fills it, so this one never does.
+pub(crate) fn poll_read_sparingly(
+    stream: &mut TcpStream,
+    context: &mut Context<'_>,
+    buffer: &mut ReadBuf<'_>,
+) -> Poll<io::Result<()>> {
+    let room = buffer.remaining().min(USUAL_BUFFER_BYTES - 1);
+    let mut small = ReadBuf::new(buffer.initialize_unfilled_to(room));
+    ready!(Pin::new(stream).poll_read(context, &mut small))?;
+    let count = small.filled().len();
+    buffer.advance(count);
+    Poll::Ready(Ok(()))
+}
+
 impl AsyncRead for Socket {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, unread, connection } = self.get_mut();
+        let Self { stream, unread, connection, .. } = self.get_mut();
         let mut activity = connection.activity.lock();
         let before = buffer.filled().len();
         if !unread.is_empty() {
@@ -49,12 +76,7 @@ impl AsyncRead for Socket {
                 *unread = Bytes::new();
             }
         } else if activity.buffer.total() > GROWN_BUFFERS_BYTES {
-            // hyper grows its buffer when a read fills it.
-            let room = buffer.remaining().min(USUAL_BUFFER_BYTES / 2);
-            let mut small = ReadBuf::new(buffer.initialize_unfilled_to(room));
-            ready!(Pin::new(stream).poll_read(context, &mut small))?;
-            let count = small.filled().len();
-            buffer.advance(count);
+            ready!(poll_read_sparingly(stream, context, buffer))?;
         } else {
             ready!(Pin::new(stream).poll_read(context, buffer))?;
         }
@@ -109,11 +131,30 @@ impl AsyncWrite for Socket {
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Self { stream, connection, .. } = self.get_mut();
         let mut activity = connection.activity.lock();
-        activity.is_flushed = true;
+        (activity.is_flushed, activity.holds_frame) = (true, false);
+        if std::mem::take(&mut activity.awaits_flush) {
+            context.waker().wake_by_ref();
+        }
         write_interim(stream, &mut activity, context)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.get_mut().stream).poll_shutdown(context)
+        let Self { stream, connection, linger, .. } = self.get_mut();
+        if linger.is_none() {
+            ready!(Pin::new(&mut *stream).poll_shutdown(context))?;
+            if !connection.activity.lock().is_mid_request() {
+                return Poll::Ready(Ok(()));
+            }
+        }
+        let deadline = linger.get_or_insert_with(|| Box::pin(sleep(LINGER)));
+        while deadline.as_mut().poll(context).is_pending() {
+            let mut space = [0; USUAL_BUFFER_BYTES];
+            let mut discarded = ReadBuf::new(&mut space);
+            ready!(Pin::new(&mut *stream).poll_read(context, &mut discarded))?;
+            if discarded.filled().is_empty() {
+                break;
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 }

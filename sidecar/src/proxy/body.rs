@@ -74,12 +74,20 @@ impl hyper::body::Body for Body {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        match &mut self.get_mut().source {
+        let Self { source, exchange, .. } = self.get_mut();
+        match source {
             Source::Whole(bytes) => Poll::Ready(bytes.take().map(|bytes| Ok(Frame::data(bytes)))),
             Source::Client(upload) => {
                 Pin::new(&mut **upload).poll_frame(context).map_err(Into::into)
             }
-            Source::App(body, _) => Pin::new(body).poll_frame(context).map_err(Into::into),
+            Source::App(..) if exchange.as_ref().is_some_and(Exchange::must_flush_first) => {
+                Poll::Pending
+            }
+            Source::App(body, _) => {
+                let frame = Pin::new(body).poll_frame(context);
+                exchange.iter().filter(|_| frame.is_ready()).for_each(Exchange::note_frame);
+                frame.map_err(Into::into)
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! The request path.
 
+mod app_socket;
 mod body;
 mod headers;
 mod interim;
@@ -29,7 +30,7 @@ pub(crate) use self::upstream::Http2Link;
 use self::upstream::{Failure, Upstream};
 use self::visit::{Ending, Visit};
 use crate::admission::Admission;
-use crate::connection::{Connection, Exchange};
+use crate::connection::Exchange;
 use crate::load::{Cut, Stats};
 use crate::sampled_log::SampledLog;
 use crate::slow::SlowClients;
@@ -55,7 +56,7 @@ impl Proxy {
         slow: Arc<SlowClients>,
         stats: Arc<Stats>,
     ) -> Self {
-        let upstream = Arc::new(Upstream::new(upstream));
+        let upstream = Arc::new(Upstream::new(upstream, slow.clone()));
         Self { upstream, admission, slow, stats, failure_log: SampledLog::default() }
     }
 
@@ -104,7 +105,7 @@ impl Proxy {
         headers::check_framing(&head, exchange.had_length).map_err(Problem::Ambiguous)?;
         let upload = match body.is_end_stream() {
             true => None,
-            false => Some(Box::pin(self.receive(&mut head, body, from)).await?),
+            false => Some(Box::pin(self.receive(&mut head, body, exchange)).await?),
         };
 
         let entered = self.admission.enter(&head, peer.address, || from.set_queued(true)).await;
@@ -149,10 +150,12 @@ impl Proxy {
         &self,
         head: &mut Parts,
         body: Incoming,
-        from: &Connection,
+        exchange: &Exchange,
     ) -> Result<Box<Upload>, Problem> {
+        let from = &exchange.connection;
         let terms = self.admission.gate.body_terms(head, from.peer().address);
-        let mut upload = Box::new(Upload::new(body, &terms, self.slow.clone()));
+        let mut upload =
+            Box::new(Upload::new(body, &terms, exchange.body_is_read.clone(), self.slow.clone()));
         if headers::expects_continue(head) {
             if upload.defer_to_app(terms.is_guarded) {
                 return Ok(upload);

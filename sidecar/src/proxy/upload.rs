@@ -5,7 +5,7 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
@@ -108,6 +108,8 @@ impl Drop for Upload {
 pub(super) struct Upload {
     rest: Incoming,
     has_ended: bool,
+    /// Tells the connection that nothing of this body is left on it.
+    is_read: Option<Arc<AtomicBool>>,
     taken: BytesMut,
     trailers: Option<HeaderMap>,
     room: Part,
@@ -119,12 +121,18 @@ pub(super) struct Upload {
 }
 
 impl Upload {
-    pub(super) fn new(body: Incoming, terms: &BodyTerms, slow: Arc<SlowClients>) -> Self {
+    pub(super) fn new(
+        body: Incoming,
+        terms: &BodyTerms,
+        is_read: Option<Arc<AtomicBool>>,
+        slow: Arc<SlowClients>,
+    ) -> Self {
         let rate = if terms.is_guarded { terms.connections.min_body_rate } else { 0.0 };
         let start = terms.connections.header_timeout;
         Self {
             rest: body,
             has_ended: false,
+            is_read,
             taken: BytesMut::new(),
             trailers: None,
             room: slow.buffered.take(0),
@@ -152,7 +160,14 @@ impl Upload {
             frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()).map_or(0, Bytes::len);
         self.patience.note_progress(bytes, Instant::now);
         self.holding = None;
-        self.has_ended = frame.is_none() || self.rest.is_end_stream();
+        self.has_ended = match &frame {
+            Some(Ok(frame)) => frame.is_trailers() || self.rest.is_end_stream(),
+            Some(Err(_)) => false,
+            None => true,
+        };
+        if let Some(is_read) = self.is_read.as_ref().filter(|_| self.has_ended) {
+            is_read.store(true, Relaxed);
+        }
         let total = self.progress.bytes.fetch_add(bytes as u64, Relaxed) + bytes as u64;
         if self.has_ended || total >= INTAKE_BYTES as u64 {
             self.progress.end_head_start();
@@ -195,9 +210,7 @@ impl Upload {
                 if let Poll::Ready(frame) = self.poll_client(context) {
                     match frame.transpose()?.map(Frame::into_data) {
                         Some(Ok(data)) => self.taken.extend_from_slice(&data),
-                        Some(Err(other)) => {
-                            (self.trailers, self.has_ended) = (other.into_trailers().ok(), true)
-                        }
+                        Some(Err(other)) => self.trailers = other.into_trailers().ok(),
                         None => {}
                     }
                     self.room.grow_to(self.taken.capacity());

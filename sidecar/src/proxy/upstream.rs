@@ -13,12 +13,16 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
+use super::app_socket::AppSocket;
 use super::body::Body;
 use super::{MAX_HEAD_BYTES, MAX_HEADERS};
+use crate::slow::SlowClients;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Idle connections kept; the one unused for longest goes first.
 const MAX_IDLE: usize = 256;
+/// What the app may send ahead on each stream. One that is not read takes nothing from the others.
+const STREAM_WINDOW: u32 = 128 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
@@ -32,6 +36,7 @@ pub(super) enum Failure {
 
 pub(super) struct Upstream {
     pub(super) address: SocketAddr,
+    slow: Arc<SlowClients>,
     idle: Mutex<VecDeque<http1::SendRequest<Body>>>,
 }
 
@@ -46,8 +51,8 @@ pub(super) struct Lease {
 }
 
 impl Upstream {
-    pub(super) fn new(address: SocketAddr) -> Self {
-        Self { address, idle: Mutex::default() }
+    pub(super) fn new(address: SocketAddr, slow: Arc<SlowClients>) -> Self {
+        Self { address, slow, idle: Mutex::default() }
     }
 
     /// In the version that the client used.
@@ -96,6 +101,8 @@ impl Upstream {
             None => {
                 let (sender, connection) = http2::Builder::new(TokioExecutor::new())
                     .max_header_list_size(MAX_HEAD_BYTES as u32)
+                    .initial_stream_window_size(STREAM_WINDOW)
+                    .initial_connection_window_size(STREAM_WINDOW * crate::connection::MAX_STREAMS)
                     .handshake(self.connect().await?)
                     .await?;
                 tokio::spawn(connection);
@@ -107,11 +114,11 @@ impl Upstream {
         Ok(sender.send_request(request).await?)
     }
 
-    async fn connect(&self) -> io::Result<TokioIo<TcpStream>> {
+    async fn connect(&self) -> io::Result<TokioIo<AppSocket>> {
         let connecting = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(self.address));
         let socket = connecting.await.map_err(|_| ErrorKind::TimedOut)??;
         socket.set_nodelay(true)?;
-        Ok(TokioIo::new(socket))
+        Ok(TokioIo::new(AppSocket { stream: socket, slow: self.slow.clone() }))
     }
 
     async fn connect_http1(&self) -> Result<http1::SendRequest<Body>, Failure> {

@@ -74,6 +74,32 @@ fn an_idle_connection_outlasts_the_header_timeout_but_not_the_idle_one() {
 }
 
 #[test]
+fn many_idle_connections_give_up_their_buffers_and_lose_no_byte() {
+    let (sidecar, app) = Sidecar::with_app(&format!("{ROOMY}\nconnections: {{headerTimeout: 1h}}"));
+    let _stalled = [(); 300].map(|()| sidecar.send("GET / HT"));
+    sidecar.await_metric("weir_connections 300.0");
+    let post = "POST /1 HTTP/1.1\r\nHost: shop\r\nContent-Length: 4\r\n\r\nbody";
+    let mut client = sidecar.send(&format!("{post}\r\nGET /2 HTTP/1.1\r\nHo"));
+    let mut worker = app.accept();
+    let huge = "PUT /4 HTTP/1.1\r\nHost: shop\r\nContent-Length: 99999\r\n\r\n";
+    for (expected, next) in [
+        ("POST /1 ", "st: shop\r\n\r\n\r\n"),
+        ("GET /2 ", "GET /3 HTTP/1.1\r\nHost: shop\r\n\r\n"),
+        ("GET /3 ", huge),
+        ("PUT /4 ", GET),
+    ] {
+        assert!(worker.head().trim_start_matches("body").starts_with(expected));
+        worker.send(OK);
+        assert_eq!(client.response().body, "ok");
+        client.send(next);
+    }
+    // That last one is part of a body that was answered early, and must never pass for a request.
+    drop(client);
+    sidecar.await_metric("weir_connections 300.0");
+    sidecar.await_metric(r#"weir_requests_total{outcome="forwarded"} 4"#);
+}
+
+#[test]
 fn tls_on_a_protected_port_is_named_in_the_log() {
     let sidecar = sidecar("{}");
     sidecar.send("\x16\x03\x01\x02\0\x01").through("\r\n\r\n");

@@ -30,6 +30,17 @@ fn a_refusal_is_a_429_that_names_the_limit_and_says_when_to_return() {
 }
 
 #[test]
+fn a_client_that_sends_its_whole_body_before_it_reads_still_gets_its_refusal() {
+    let sidecar = Sidecar::before_plain_app(ONE_AN_HOUR, &[]);
+    let size = 8 << 20;
+    let upload = format!(
+        "PUT / HTTP/1.1\r\nHost: shop\r\nContent-Length: {size}\r\n\r\n{}",
+        "a".repeat(size)
+    );
+    assert_eq!([sidecar.statuses(GET), sidecar.statuses(&upload)], [[200], [429]]);
+}
+
+#[test]
 fn clients_are_told_apart_behind_a_trusted_proxy_only() {
     let trusting = format!("{ONE_AN_HOUR}\nclient: {{trustedProxies: [127.0.0.1]}}");
     for (spec, expected) in [(trusting.as_str(), [200, 429, 200]), (ONE_AN_HOUR, [200, 429, 429])] {

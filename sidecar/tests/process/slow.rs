@@ -86,6 +86,27 @@ fn clients_that_stop_reading_go_early_when_they_keep_the_app_from_others() {
 }
 
 #[test]
+fn a_download_arrives_whole_while_many_others_stall() {
+    let (sidecar, app) = Sidecar::with_app(&spec("{headerTimeout: 1h}"));
+    let stalled = format!("{}{}", post(1 << 30), "a".repeat(70_000));
+    let _stalled = [(); 70].map(|()| {
+        let (client, mut worker) = (sidecar.send(&stalled), app.accept());
+        worker.head();
+        worker.0.read_exact(&mut [0; 70_000]).unwrap();
+        (client, worker)
+    });
+    let (mut client, mut worker) = (sidecar.send(GET), app.accept());
+    let text: String = (0..500_000).map(|number| number.to_string()).collect();
+    worker.head();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            worker.send(&format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{text}", text.len()))
+        });
+        assert!(client.response().body == text);
+    });
+}
+
+#[test]
 fn large_bodies_pass_in_flat_memory() {
     const SIZE: usize = 256 << 20;
     let (sidecar, app) = Sidecar::with_app(ROOMY);

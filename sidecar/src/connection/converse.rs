@@ -1,0 +1,219 @@
+//! Serves HTTP/1 or h2c on one connection, until it ends, is cut or is drained.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::net::IpAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Request;
+use hyper::body::{Body, Incoming};
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, Sleep, sleep, timeout};
+use tokio_util::sync::WaitForCancellationFuture;
+use tracing::{debug, warn};
+use weir_limiter::plan::ProxyProtocol;
+
+use super::preamble::{self, Foreign};
+use super::socket::Socket;
+use super::watchdog::Alarm;
+use super::{Connection, GROWN_BUFFERS_BYTES, Peer, Server};
+use crate::load::Cut;
+use crate::proxy::Proxy;
+
+/// hyper keeps 20 kB for a connection. Past this many, they give that up between requests.
+const MAX_BUFFERED: usize = 256;
+const BAD_REQUEST: &[u8] =
+    b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+
+/// Everything but hyper that can end a connection.
+struct Supervisor<'a, 'token> {
+    connection: &'a Connection,
+    cut: Pin<&'a mut WaitForCancellationFuture<'token>>,
+    drain: Pin<&'a mut WaitForCancellationFuture<'token>>,
+    timer: Pin<&'a mut Sleep>,
+    is_closing: bool,
+}
+
+enum Order {
+    /// Finish what has begun.
+    Close,
+    Drop,
+}
+
+impl Supervisor<'_, '_> {
+    fn poll_order(&mut self, context: &mut Context<'_>) -> Poll<Order> {
+        let Connection { server, .. } = self.connection;
+        if self.cut.as_mut().poll(context).is_ready() {
+            return Poll::Ready(Order::Drop);
+        }
+        match self.connection.poll_alarm(
+            self.timer.as_mut(),
+            &server.slow,
+            self.is_closing,
+            context,
+        ) {
+            Poll::Ready(Alarm::Gone) => Poll::Ready(Order::Drop),
+            Poll::Ready(Alarm::Cut(cut)) => {
+                server.note_cut(cut, self.connection.peer().address);
+                Poll::Ready(Order::Drop)
+            }
+            Poll::Pending if self.is_closing || self.drain.as_mut().poll(context).is_pending() => {
+                Poll::Pending
+            }
+            Poll::Ready(Alarm::Idle) | Poll::Pending => {
+                self.is_closing = true;
+                Poll::Ready(Order::Close)
+            }
+        }
+    }
+
+    /// Drives hyper. True if the connection lives on, but should give up its buffers for now.
+    async fn drive<C: Future<Output = hyper::Result<()>> + Unpin>(
+        &mut self,
+        serving: &mut C,
+        close: fn(Pin<&mut C>),
+    ) -> bool {
+        poll_fn(|context| loop {
+            if let Poll::Ready(result) = Pin::new(&mut *serving).poll(context) {
+                _ = result.inspect_err(|error| debug!(%error, peer = self.connection.peer().text, "connection ended"));
+                return Poll::Ready(false);
+            }
+            match self.poll_order(context) {
+                Poll::Ready(Order::Close) => close(Pin::new(serving)),
+                Poll::Ready(Order::Drop) => return Poll::Ready(false),
+                Poll::Pending if !self.is_closing && self.connection.should_rest() => return Poll::Ready(true),
+                Poll::Pending => return Poll::Pending,
+            }
+        })
+        .await
+    }
+
+    /// Waits for the next request. False if the connection is to end instead.
+    async fn rest(&mut self, stream: &TcpStream) -> bool {
+        poll_fn(|context| match stream.poll_read_ready(context) {
+            Poll::Ready(ready) => Poll::Ready(ready.is_ok()),
+            Poll::Pending => self.poll_order(context).map(|_| false),
+        })
+        .await
+    }
+}
+
+impl Connection {
+    fn should_rest(&self) -> bool {
+        let activity = self.activity.lock();
+        let is_bloated =
+            activity.buffer.size() > 0 && activity.buffer.total() > GROWN_BUFFERS_BYTES / 2;
+        !activity.is_http2
+            && (is_bloated || self.server.buffered.total() > MAX_BUFFERED)
+            && activity.is_at_rest()
+    }
+}
+
+impl Server {
+    /// Reads up to the first request. Returns whether it is HTTP/2, and what was read of it.
+    async fn open(
+        &self,
+        stream: &TcpStream,
+        peer: IpAddr,
+        connection: &Connection,
+        port: u16,
+    ) -> Option<(bool, Bytes)> {
+        let terms = &connection.terms;
+        if terms.is_trusted_proxy {
+            // An ingress may open connections ahead of need.
+            timeout(terms.connections.idle_timeout, stream.readable()).await.ok()?.ok()?;
+        }
+        let reading = preamble::read(stream, terms.proxy_protocol == ProxyProtocol::Required);
+        let read = timeout(terms.connections.header_timeout, reading).await;
+        let (preamble, unread) =
+            match read.inspect_err(|_| self.note_cut(Cut::SlowHead, peer)).ok()?.ok()? {
+                Ok(read) => read,
+                Err(Foreign(what)) => {
+                    let account = format!("port {port} was sent {what}");
+                    if self.foreign_log.is_due() {
+                        warn!(%peer, "{account}; Weir passes only plain HTTP");
+                    }
+                    self.stats.cuts[Cut::NotHttp as usize].add(1);
+                    *self.stats.foreign_traffic.lock() = Some((Instant::now(), account));
+                    _ = stream.try_write(BAD_REQUEST);
+                    return None;
+                }
+            };
+        let named =
+            preamble.source.filter(|_| terms.is_trusted_proxy).map(|source| source.to_canonical());
+        if let Some(client) = named
+            && !self.roster.assign(connection, &self.admission.gate.peer_terms(client))
+        {
+            self.note_cut(Cut::PerIp, client);
+            return None;
+        }
+        let address = named.unwrap_or(peer);
+        connection.peer.get_or_init(|| Peer { address, text: address.to_string() });
+        connection.activity.lock().is_http2 = preamble.is_http2;
+        Some((preamble.is_http2, unread))
+    }
+
+    pub(super) async fn converse(
+        self: Arc<Self>,
+        stream: TcpStream,
+        peer: IpAddr,
+        connection: Arc<Connection>,
+        proxy: Arc<Proxy>,
+    ) {
+        // A token of its own, so that polling it takes no lock that all connections share.
+        let draining = self.draining.child_token();
+        let (mut cut, mut drain) = (pin!(connection.cut.cancelled()), pin!(draining.cancelled()));
+        let opened = tokio::select! {
+            biased;
+            opened = self.open(&stream, peer, &connection, proxy.port()) => opened,
+            () = &mut cut => None,
+            () = &mut drain => None,
+        };
+        let Some((is_http2, unread)) = opened else { return };
+        let timer = pin!(sleep(Duration::ZERO));
+        let mut supervisor =
+            Supervisor { connection: &connection, cut, drain, timer, is_closing: false };
+        let mut socket = Socket { stream, unread, connection: connection.clone(), linger: None };
+        let service = service_fn(|request: Request<Incoming>| {
+            let exchange = connection.begin_exchange(!request.body().is_end_stream());
+            let proxy = proxy.clone();
+            // Boxed, so that an idle connection keeps no room for a request.
+            Box::pin(async move { Ok::<_, Infallible>(proxy.handle(exchange, request).await) })
+        });
+        if is_http2 {
+            let mut serving = Box::new(self.http2.serve_connection(TokioIo::new(socket), service));
+            supervisor.drive(&mut *serving, http2::Connection::graceful_shutdown).await;
+            return;
+        }
+        loop {
+            let buffered = self.buffered.take(1);
+            let mut serving = Box::new(
+                self.http1.serve_connection(TokioIo::new(socket), service).with_upgrades(),
+            );
+            if !supervisor
+                .drive(&mut *serving, http1::UpgradeableConnection::graceful_shutdown)
+                .await
+            {
+                return;
+            }
+            let Some(rested) =
+                serving.into_parts().map(|parts| parts.io.into_inner().put_back(&parts.read_buf))
+            else {
+                return;
+            };
+            drop(buffered);
+            connection.activity.lock().buffer = self.grown_buffers.take(0);
+            socket = rested;
+            if socket.unread.is_empty() && !supervisor.rest(&socket.stream).await {
+                return;
+            }
+        }
+    }
+}
