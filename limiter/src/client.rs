@@ -94,8 +94,12 @@ impl Identifier {
     /// The session, key or token that a request shows, with no `Bearer` before it.
     pub(crate) fn credential<'a>(&self, request: &Request<'a>) -> Option<&'a [u8]> {
         let value = match self.session.as_ref()? {
-            SessionSource::Cookie(name) => request.cookie(name),
-            SessionSource::Header(name) => request.header(name),
+            SessionSource::Cookie(name) => only(request.cookies(name)),
+            SessionSource::Header(name) => {
+                let values =
+                    request.head.headers.get_all(name).into_iter().map(|value| value.as_bytes());
+                only(values).filter(|value| !value.is_empty())
+            }
         }?;
         Some(match value.split_at_checked(7) {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case(b"bearer ") => rest.trim_ascii(),
@@ -107,6 +111,11 @@ impl Identifier {
     pub(crate) fn unverified_session<'a>(&self, request: &Request<'a>) -> Option<&'a [u8]> {
         self.credential(request).filter(|_| !self.is_token)
     }
+}
+
+/// Of values that differ, the app may read another than Weir does, and vouch for the wrong one.
+fn only<'a>(mut values: impl Iterator<Item = &'a [u8]>) -> Option<&'a [u8]> {
+    values.next().filter(|first| values.all(|other| other == *first))
 }
 
 /// The `for` parameter of one RFC 7239 element.

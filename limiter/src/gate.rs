@@ -24,7 +24,7 @@ use crate::verdict::Lesson;
 use crate::{
     Answer, Bill, BodyTerms, Cost, LimitCounts, Moment, Outcome, PeerTerms, Plan, PlanError,
 };
-use crate::{Refusal, Refuser, Seed, Ticket, Tuning, Verdict, Visit};
+use crate::{Hold, Refusal, Refuser, Seed, Ticket, Tuning, Verdict, Visit};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct GateCounts {
@@ -110,10 +110,9 @@ impl<W> Gate<W> {
         self.rules.load().connections().response_timeout
     }
 
-    /// Whether `holders` slow clients, who each keep a request in the app, are enough to explain
-    /// why it has stopped answering others.
-    pub fn is_app_held(&self, holders: usize, now: Moment) -> bool {
-        self.triage.lock().is_app_held(holders, now)
+    /// `holders` slow clients each keep a request in the app. `senders` of them are still sending.
+    pub fn hold(&self, holders: usize, senders: usize, now: Moment) -> Hold {
+        self.triage.lock().hold(holders, senders, now)
     }
 
     /// `waiter` is called only if the request has to wait.
@@ -245,6 +244,13 @@ impl<W> Gate<W> {
     /// Frees the place of a caller who has gone, and refunds it. `None` if its wait had ended.
     pub fn leave(&self, ticket: Ticket) -> Option<W> {
         self.triage.lock().leave(ticket)
+    }
+
+    /// Treats a request as long-lived from now on. Call [`Self::advance`] afterwards.
+    pub fn prolong(&self, visit: &mut Visit, now: Moment) {
+        visit.lesson.iter_mut().for_each(|lesson| lesson.route = None);
+        self.triage.lock().finish(visit, None, now);
+        (visit.is_long_lived, visit.takes_slot, visit.lesson) = (true, false, None);
     }
 
     /// The app has answered, or never will. Says whether [`Self::advance`] is needed, and hands

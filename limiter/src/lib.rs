@@ -47,6 +47,6 @@ pub use plan::{Plan, PlanError, Tuning};
 pub use queue::Ticket;
 pub use report::Report;
 pub use standing::MAX_CLIENTS;
-pub use terms::{BodyTerms, PeerTerms};
+pub use terms::{BodyTerms, Hold, PeerTerms};
 pub use tuner::{Reason, Retune, Tuner};
 pub use verdict::{Answer, Bill, Outcome, Refusal, Refuser, Verdict, Visit};

@@ -48,9 +48,13 @@ impl<'a> Request<'a> {
     }
 
     pub(crate) fn cookie(&self, name: &str) -> Option<&'a [u8]> {
+        self.cookies(name).next()
+    }
+
+    pub(crate) fn cookies(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
         let lines = self.head.headers.get_all(COOKIE).into_iter();
-        let mut pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-        pairs.find_map(|pair| cookie_value(pair, name))
+        let pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+        pairs.filter_map(move |pair| cookie_value(pair, name))
     }
 
     /// Every decoded value of a query parameter.

@@ -28,6 +28,16 @@ pub struct BodyTerms {
     pub connections: Connections,
 }
 
+/// What slow clients are doing to the app.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hold {
+    Harmless,
+    /// They are enough to take most of its workers.
+    Possible,
+    /// And it has stopped answering others.
+    Actual,
+}
+
 impl Rules {
     /// A pod with no policy, and one in `Shadow` or `Bypass`, delays and cuts nobody.
     fn guards(&self) -> bool {

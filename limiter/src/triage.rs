@@ -14,7 +14,7 @@ use crate::queue::{Claim, Conditions, Exit, Offer, Queue};
 use crate::rules::{Receipt, Rules};
 use crate::standing::{Proof, Sighting, Standings};
 use crate::verdict::Lesson;
-use crate::{Cost, Moment, Outcome, Refusal, Refuser, Ticket, Verdict, Visit};
+use crate::{Cost, Hold, Moment, Outcome, Refusal, Refuser, Ticket, Verdict, Visit};
 
 /// A request that named limits have passed, or have refused.
 pub(crate) struct Applicant<'a, F> {
@@ -104,12 +104,17 @@ impl<W> Triage<W> {
         self.pricing.concurrency().is_some_and(|most| self.queue.in_flight() >= most)
     }
 
-    pub(crate) fn is_app_held(&self, holders: usize, now: Moment) -> bool {
-        if let Some(stated) = self.rules.plan.concurrency.filter(|_| self.queue.app_is_busy()) {
-            return holders * 2 >= stated as usize && self.queue.len() > 0;
+    pub(crate) fn hold(&self, holders: usize, senders: usize, now: Moment) -> Hold {
+        let fills_slots =
+            self.rules.plan.concurrency.is_some_and(|most| senders * 2 >= most as usize);
+        let fills_workers =
+            holders >= self.pricing.concurrency().map_or(2, |most| (most as usize / 3).max(2));
+        let blocks_queue = fills_slots && self.queue.app_is_busy() && self.queue.len() > 0;
+        match fills_slots || fills_workers {
+            _ if blocks_queue || fills_workers && self.pricing.is_stalled(now) => Hold::Actual,
+            true => Hold::Possible,
+            false => Hold::Harmless,
         }
-        let enough = self.pricing.concurrency().map_or(2, |most| (most as usize / 3).max(2));
-        holders >= enough && self.pricing.is_stalled(now)
     }
 
     /// A flood of costly requests swamps the app long before it fills the queue.

@@ -49,7 +49,9 @@ fn the_committed_crds_are_the_generated_ones() {
 
 #[test]
 fn the_examples_compile_with_no_warning() {
-    for name in ["examples/policy.yaml", "examples/limits.yaml", "examples/api.yaml", "examples/drill.yaml"] {
+    for name in
+        ["examples/policy.yaml", "examples/limits.yaml", "examples/api.yaml", "examples/drill.yaml"]
+    {
         let policies = read_policies(&read_file(&repository(name)).unwrap()).unwrap();
         assert_eq!(policies[0].warnings, [""; 0], "{name}");
     }

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use tracing::{info, warn};
 use weir_limiter::caller::Invitation;
 use weir_limiter::{Answer, Bill, Gate, GateCounts, Outcome, Plan, PlanError, Refusal, Refuser};
-use weir_limiter::{Seed, Ticket, Tuning, Verdict, Visit};
+use weir_limiter::{Hold, Seed, Ticket, Tuning, Verdict, Visit};
 use weir_protocol::SigningKey;
 
 use crate::clock::Clock;
@@ -99,8 +99,8 @@ impl Admission {
         self.gate.counts(self.clock.now())
     }
 
-    pub(crate) fn is_app_held(&self, holders: usize) -> bool {
-        self.gate.is_app_held(holders, self.clock.now())
+    pub(crate) fn hold(&self, holders: usize, senders: usize) -> Hold {
+        self.gate.hold(holders, senders, self.clock.now())
     }
 
     pub(crate) fn invite(
@@ -172,6 +172,14 @@ impl Admission {
 impl Permit<'_> {
     pub(crate) fn is_long_lived(&self) -> bool {
         self.visit.as_ref().is_some_and(|visit| visit.is_long_lived)
+    }
+
+    /// For a request that turns out to be long-lived.
+    pub(crate) fn give_up_place(&mut self) {
+        if let Some(visit) = &mut self.visit {
+            self.admission.gate.prolong(visit, self.admission.clock.now());
+            self.admission.changed.notify_one();
+        }
     }
 
     /// A bill is for [`Admission::settle`], at the end of the response.

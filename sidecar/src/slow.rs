@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use weir_limiter::Hold;
 
 use crate::admission::Admission;
 
@@ -13,8 +14,10 @@ use crate::admission::Admission;
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// A transfer that has not moved for this long is cut, if the app has stopped answering others.
 const STALLED: Duration = Duration::from_millis(500);
-/// After slow clients have done harm, the benefit of the doubt is withheld for this long.
+/// After slow clients have done harm, no request goes ahead of its body for this long.
 const WARY_FOR: Duration = Duration::from_secs(60);
+/// After they have held up the app, those who follow them are not waited for.
+const HARSH_FOR: Duration = Duration::from_secs(10);
 /// Each stalled transfer pins buffers. Past this many, responses are passed on in small pieces.
 const FRUGAL_ABOVE: usize = 64;
 /// Past this many, they get only `CROWDED_STALL`.
@@ -110,6 +113,8 @@ pub(crate) struct SlowClients {
     admission: Arc<Admission>,
     /// Requests that are in the app, and wait for their client to send or to read.
     pub(crate) holders: Gauge,
+    /// Those of them that are still sending, and so count against the concurrency.
+    pub(crate) senders: Gauge,
     /// Requests that went to the app before their body had been taken in.
     pub(crate) head_starts: Gauge,
     /// Bytes of bodies that have been taken in.
@@ -119,14 +124,15 @@ pub(crate) struct SlowClients {
     last_hold: Mutex<Option<Instant>>,
 }
 
-fn is_recent(at: &Mutex<Option<Instant>>, now: Instant) -> bool {
-    at.lock().is_some_and(|at| now - at < WARY_FOR)
+fn is_within(span: Duration, at: &Mutex<Option<Instant>>, now: Instant) -> bool {
+    at.lock().is_some_and(|at| now - at < span)
 }
 
 impl SlowClients {
     pub(crate) fn new(admission: Arc<Admission>) -> Self {
-        let (holders, head_starts, buffered, last_slow_body, last_hold) = Default::default();
-        Self { admission, holders, head_starts, buffered, last_slow_body, last_hold }
+        let (holders, senders, head_starts, buffered, last_slow_body, last_hold) =
+            Default::default();
+        Self { admission, holders, senders, head_starts, buffered, last_slow_body, last_hold }
     }
 
     pub(crate) fn is_frugal(&self) -> bool {
@@ -138,19 +144,23 @@ impl SlowClients {
     }
 
     pub(crate) fn is_wary(&self, now: Instant) -> bool {
-        is_recent(&self.last_slow_body, now) || is_recent(&self.last_hold, now)
+        is_within(WARY_FOR, &self.last_slow_body, now) || is_within(WARY_FOR, &self.last_hold, now)
     }
 
     /// Whether a holder that has not moved for so long must go, though it has patience left.
     pub(crate) fn must_shed(&self, stalled: Duration, now: Instant) -> bool {
-        let holders = self.holders.total();
-        if stalled >= STALLED && self.admission.is_app_held(holders) {
-            *self.last_hold.lock() = Some(now);
-            return true;
+        if stalled < TICK {
+            return false;
         }
-        // Once they have held the app, those who follow them are not waited for.
-        stalled >= TICK && holders > 1 && is_recent(&self.last_hold, now)
-            || stalled >= CROWDED_STALL && holders > MAX_HOLDERS
+        let holders = self.holders.total();
+        match self.admission.hold(holders, self.senders.total()) {
+            Hold::Actual if stalled >= STALLED => {
+                *self.last_hold.lock() = Some(now);
+                true
+            }
+            Hold::Actual | Hold::Possible if is_within(HARSH_FOR, &self.last_hold, now) => true,
+            _ => stalled >= CROWDED_STALL && holders > MAX_HOLDERS,
+        }
     }
 }
 

@@ -122,8 +122,12 @@ impl Callers {
                     };
                     // A new key set or new rules void every earlier verdict.
                     let key = self.seed.hash((hash, keys_hash, rules.identifier().session_rules));
-                    let is_familiar = || proof > Proof::None || is_known(client);
-                    self.sessions.verify(key, address, is_familiar, check, now)
+                    let familiarity = || match proof {
+                        _ if proof >= Proof::Solution || is_known(client) => 2,
+                        Proof::Cookie => 1,
+                        _ => 0,
+                    };
+                    self.sessions.verify(key, address, familiarity, check, now)
                 }
                 _ => self.sessions.recall(hash, now).flatten(),
             }
@@ -196,7 +200,7 @@ impl Callers {
         // A login sets a new session. The one that the caller came with may be a stranger's.
         let issued = match &plan.client.session {
             Some(Session::Cookie(name)) if is_good => {
-                let lines = response.get_all(SET_COOKIE).into_iter();
+                let lines = response.get_all(SET_COOKIE).into_iter().rev();
                 let mut pairs =
                     lines.filter_map(|line| line.as_bytes().split(|b| *b == b';').next());
                 pairs.find_map(|pair| crate::request::cookie_value(pair, name))

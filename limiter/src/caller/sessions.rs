@@ -39,8 +39,9 @@ pub(super) struct Sessions {
     checked: Mutex<Table<Checked>>,
     refills: [Refill; 2],
     by_address: KeyedBuckets,
-    /// The second is kept for familiar callers, so that forgers cannot lock their tokens out.
-    budgets: [Bucket; 2],
+    /// For anyone, for those with Weir's cookie, and for known clients. So forgers can lock out the
+    /// new tokens only of callers who have shown no more than they have.
+    budgets: [Bucket; 3],
 }
 
 impl Sessions {
@@ -85,11 +86,12 @@ impl Sessions {
     }
 
     /// Runs `check` at most once for each `key`, and not at all while too many checks have failed.
+    /// `familiarity` is the index of the last budget that the caller may use.
     pub(super) fn verify(
         &self,
         key: u64,
         address: HashedKey,
-        is_familiar: impl FnOnce() -> bool,
+        familiarity: impl FnOnce() -> usize,
         check: impl FnOnce() -> Option<(Verified, Moment)>,
         now: Moment,
     ) -> Option<Verified> {
@@ -100,9 +102,8 @@ impl Sessions {
         let can_pay = |bucket: &Bucket| level.spend(bucket.mark(), Cost::ONE).is_ok();
         address_level.spend(self.by_address.mark(address), Cost::ONE).ok()?;
         let budget = match &self.budgets {
-            [open, _] if can_pay(open) => open,
-            [_, kept] if can_pay(kept) && is_familiar() => kept,
-            _ => return None,
+            [open, ..] if can_pay(open) => open,
+            all => all.iter().take(familiarity() + 1).find(|budget| can_pay(budget))?,
         };
         let Some((verified, until)) = check() else {
             _ = budget.take(&level, Cost::ONE);

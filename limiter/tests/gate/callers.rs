@@ -162,6 +162,7 @@ fn the_app_vouches_for_the_session_that_it_sets_and_can_take_that_back() {
     assert!(visit("member", &[("weir-vouch", "false")]));
     assert!(!visit("member", &[("weir-vouch", "1")]));
     assert!(visit("member", &[]));
+    assert!(!visit("forged; sid=member", &[("weir-vouch", "true")]) && !visit("forged", &[]));
 }
 
 fn challenged() -> Rig {

@@ -25,6 +25,8 @@ pub(super) struct Activity {
     pub(super) quiet_since: Instant,
     /// The HTTP/1 head that is being read, or was read last.
     pub(super) head: HeadScan,
+    /// All that came after that head. It may hold pipelined ones.
+    ahead: HeadScan,
     pub(super) head_began: Option<Instant>,
     /// The size that its read buffer has grown to, beyond the usual.
     pub(super) buffer: Part,
@@ -59,6 +61,7 @@ impl Activity {
             has_been_served: false,
             quiet_since: now,
             head: HeadScan::default(),
+            ahead: HeadScan::default(),
             head_began: None,
             buffer,
             is_write_blocked: false,
@@ -90,8 +93,28 @@ impl Activity {
 
     /// The client has more of a head or of a body to send.
     pub(super) fn is_mid_request(&self) -> bool {
-        self.head.has_begun()
-            || self.body_is_read.as_ref().is_some_and(|is_read| !is_read.load(Relaxed))
+        self.head.has_begun() || self.is_mid_body()
+    }
+
+    fn is_mid_body(&self) -> bool {
+        self.body_is_read.as_ref().is_some_and(|is_read| !is_read.load(Relaxed))
+    }
+
+    pub(super) fn scan(&mut self, mut read: &[u8]) {
+        if self.open == 0 && !self.is_mid_body() && !self.head.is_complete {
+            read = self.head.feed(read);
+            if self.head.is_complete {
+                self.ahead = HeadScan::default();
+            }
+        }
+        self.ahead.feed_all(read);
+    }
+
+    /// Whether the head that hyper has just parsed had a `Content-Length`, or may have had.
+    pub(super) fn take_head(&mut self) -> bool {
+        self.head_began = None;
+        let head = std::mem::take(&mut self.head);
+        head.has_length || !head.is_complete && self.ahead.has_length
     }
 
     pub(super) fn wake(&self) {

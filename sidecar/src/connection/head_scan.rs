@@ -12,7 +12,7 @@ pub(super) struct HeadScan {
     /// The bytes in this line so far, and whether they differ from [`NAME`].
     column: usize,
     differs: bool,
-    is_complete: bool,
+    pub(super) is_complete: bool,
 }
 
 impl HeadScan {
@@ -20,7 +20,16 @@ impl HeadScan {
         self.bytes > 0
     }
 
-    pub(super) fn feed(&mut self, mut bytes: &[u8]) {
+    /// Goes on past the ends of heads, for bytes whose place in the conversation is not known.
+    pub(super) fn feed_all(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() && !self.has_length {
+            self.is_complete = false;
+            bytes = self.feed(bytes);
+        }
+    }
+
+    /// Returns what follows the head.
+    pub(super) fn feed<'a>(&mut self, mut bytes: &'a [u8]) -> &'a [u8] {
         if !self.has_begun() {
             // Some clients follow a body with a spare line end.
             bytes = bytes.trim_ascii_start();
@@ -41,6 +50,7 @@ impl HeadScan {
                 (self.column, self.differs) = (0, false);
             }
         }
+        bytes
     }
 }
 
@@ -62,7 +72,7 @@ mod tests {
             let lines: String = names.iter().map(|name| format!("{name}: 1\r\n")).collect();
             let head = format!("POST / HTTP/1.1\r\n{lines}\r\n");
             let mut scan = HeadScan::default();
-            format!("\r\n{head}content-length: 1\r\n").as_bytes().chunks(step).for_each(|piece| scan.feed(piece));
+            format!("\r\n{head}content-length: 1\r\n").as_bytes().chunks(step).for_each(|piece| _ = scan.feed(piece));
             prop_assert_eq!(scan.has_length, names.iter().any(|name| name.eq_ignore_ascii_case("content-length")));
             prop_assert_eq!(scan.bytes, head.len());
         }

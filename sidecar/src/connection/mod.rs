@@ -22,7 +22,6 @@ use weir_limiter::PeerTerms;
 
 use self::activity::Activity;
 pub(crate) use self::activity::UNSENT_BYTES;
-use self::head_scan::HeadScan;
 use self::roster::Entry;
 pub(crate) use self::serve::{MAX_STREAMS, Server};
 pub(crate) use self::socket::poll_read_sparingly;
@@ -83,8 +82,7 @@ impl Connection {
         activity.open += 1;
         activity.has_been_served = true;
         activity.may_half_close = !activity.is_http2;
-        activity.head_began = None;
-        let had_length = std::mem::take::<HeadScan>(&mut activity.head).has_length;
+        let had_length = activity.take_head();
         let stream = activity.is_http2.then(|| self.server.streams.take(1));
         let body_is_read = has_body.then(Arc::default);
         activity.body_is_read.clone_from(&body_is_read);

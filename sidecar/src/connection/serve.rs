@@ -69,6 +69,9 @@ impl Server {
         http2
             .max_concurrent_streams(MAX_STREAMS)
             .max_pending_accept_reset_streams(MAX_PENDING_RESETS)
+            // One stream that the app is slow to read must not use up its connection's window.
+            .initial_stream_window_size(256 << 10)
+            .initial_connection_window_size(4 << 20)
             .max_send_buf_size(64 << 10)
             .max_header_list_size(MAX_HEAD_BYTES as u32);
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);

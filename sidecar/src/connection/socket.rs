@@ -81,13 +81,14 @@ impl AsyncRead for Socket {
             ready!(Pin::new(stream).poll_read(context, buffer))?;
         }
         let read = &buffer.filled()[before..];
-        if read.is_empty() && activity.open > 0 && activity.may_half_close {
+        let is_answering = activity.open > 0 || !activity.is_flushed;
+        if read.is_empty() && is_answering && activity.may_half_close {
             // The watchdog takes it from here.
             activity.half_closed.get_or_insert_with(Instant::now);
             return Poll::Pending;
         }
-        if activity.open == 0 && !activity.is_http2 {
-            activity.head.feed(read);
+        if !activity.is_http2 {
+            activity.scan(read);
         }
         let largest = read.len().max(activity.head.bytes);
         if largest >= USUAL_BUFFER_BYTES {

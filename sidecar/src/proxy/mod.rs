@@ -20,6 +20,7 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
+use tokio::time::timeout;
 use tracing::warn;
 use weir_limiter::Answer;
 
@@ -39,6 +40,9 @@ use crate::slow::SlowClients;
 pub(crate) const MAX_HEAD_BYTES: usize = 128 << 10;
 /// Fields in an HTTP/1 head.
 pub(crate) const MAX_HEADERS: usize = 256;
+
+/// A gRPC call whose client is still sending after this long is a stream, and no load on the app.
+const OPEN_STREAM_AFTER: Duration = Duration::from_secs(1);
 
 /// One listening port and the app's port behind it.
 pub(crate) struct Proxy {
@@ -115,7 +119,8 @@ impl Proxy {
             Problem::Refused(refusal, invitation)
         })?;
 
-        let is_stream = permit.is_long_lived() || Dialect::of(&head).is_grpc();
+        let is_grpc = Dialect::of(&head).is_grpc();
+        let is_stream = permit.is_long_lived() || is_grpc;
         let patience = if is_stream { Duration::MAX } else { gate.response_timeout() };
         let may_upgrade = headers::prepare_request(&mut head, &peer.text);
         gate.strip_private_headers(&mut head.headers);
@@ -124,9 +129,19 @@ impl Proxy {
         interim::relay(&mut request, from, progress.clone(), &self.admission);
 
         let mut visit = Visit::begin(&self.stats, permit.is_long_lived());
-        let sent =
-            await_response(self.upstream.send(request, &from.http2), patience, progress.as_deref())
-                .await;
+        let mut sending = pin!(self.upstream.send(request, &from.http2));
+        let mut sent = None;
+        if let Some(stream) = progress.as_ref().filter(|_| is_grpc) {
+            sent = timeout(OPEN_STREAM_AFTER, &mut sending).await.ok();
+            if sent.is_none() && !stream.has_arrived() {
+                permit.give_up_place();
+                visit.is_long_lived = true;
+            }
+        }
+        let sent = match sent {
+            Some(sent) => sent,
+            None => await_response(sending, patience, progress.as_deref()).await,
+        };
         let mut response =
             sent.map_err(|failure| self.blame(failure, progress.as_deref(), &mut visit))?;
         visit.ended_as = Ending::Completed;
@@ -200,7 +215,7 @@ async fn await_response<T>(
     let uploaded = || upload.map(|upload| upload.bytes.load(Relaxed));
     loop {
         let before = uploaded();
-        match tokio::time::timeout(patience, &mut sending).await {
+        match timeout(patience, &mut sending).await {
             Ok(result) => return result,
             Err(_) if uploaded() == before => return Err(Failure::Silent(patience)),
             Err(_) => {}

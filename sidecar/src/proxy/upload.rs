@@ -65,6 +65,10 @@ impl Progress {
         self.state.lock().fault
     }
 
+    pub(super) fn has_arrived(&self) -> bool {
+        self.state.lock().has_arrived
+    }
+
     pub(super) fn note_continue(&self) {
         let mut state = self.state.lock();
         state.awaits_continue = false;
@@ -114,7 +118,7 @@ pub(super) struct Upload {
     trailers: Option<HeaderMap>,
     room: Part,
     patience: Patience,
-    holding: Option<Part>,
+    holding: Option<[Part; 2]>,
     timer: Option<Pin<Box<Sleep>>>,
     slow: Arc<SlowClients>,
     pub(super) progress: Arc<Progress>,
@@ -266,7 +270,8 @@ impl Upload {
             }
             let now = Instant::now();
             let stalled = self.check_rate(now)?;
-            self.holding.get_or_insert_with(|| self.slow.holders.take(1));
+            self.holding
+                .get_or_insert_with(|| [self.slow.holders.take(1), self.slow.senders.take(1)]);
             if self.slow.must_shed(stalled, now) {
                 return Poll::Ready(Some(Err(Fault::TooSlow)));
             }

@@ -16,6 +16,7 @@ use tokio::net::TcpStream;
 use super::app_socket::AppSocket;
 use super::body::Body;
 use super::{MAX_HEAD_BYTES, MAX_HEADERS};
+use crate::connection::MAX_STREAMS;
 use crate::slow::SlowClients;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -90,28 +91,34 @@ impl Upstream {
         Ok(self.leased(response, sender))
     }
 
+    /// hyper notices the app's GOAWAY only with the next request, which it then hands back unsent.
     async fn send_http2(
         &self,
         request: Request<Body>,
         link: &Http2Link,
     ) -> Result<Response<Incoming>, Failure> {
+        match self.http2_sender(link).await?.try_send_request(request).await {
+            Ok(response) => Ok(response),
+            Err(mut error) => match error.take_message() {
+                Some(unsent) => Ok(self.http2_sender(link).await?.send_request(unsent).await?),
+                None => Err(error.into_error().into()),
+            },
+        }
+    }
+
+    async fn http2_sender(&self, link: &Http2Link) -> Result<http2::SendRequest<Body>, Failure> {
         let mut link = link.0.lock().await;
-        let mut sender = match link.take().filter(|sender| !sender.is_closed()) {
-            Some(sender) => sender,
-            None => {
-                let (sender, connection) = http2::Builder::new(TokioExecutor::new())
-                    .max_header_list_size(MAX_HEAD_BYTES as u32)
-                    .initial_stream_window_size(STREAM_WINDOW)
-                    .initial_connection_window_size(STREAM_WINDOW * crate::connection::MAX_STREAMS)
-                    .handshake(self.connect().await?)
-                    .await?;
-                tokio::spawn(connection);
-                sender
-            }
-        };
-        *link = Some(sender.clone());
-        drop(link);
-        Ok(sender.send_request(request).await?)
+        if let Some(sender) = link.as_ref().filter(|sender| !sender.is_closed()) {
+            return Ok(sender.clone());
+        }
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .max_header_list_size(MAX_HEAD_BYTES as u32)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
+            .handshake(self.connect().await?)
+            .await?;
+        tokio::spawn(connection);
+        Ok(link.insert(sender).clone())
     }
 
     async fn connect(&self) -> io::Result<TokioIo<AppSocket>> {

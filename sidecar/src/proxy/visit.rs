@@ -8,7 +8,7 @@ pub(super) struct Visit<'a> {
     stats: &'a Stats,
     began: Instant,
     /// Its latency would be taken for overload.
-    is_long_lived: bool,
+    pub(super) is_long_lived: bool,
     pub(super) ended_as: Ending,
 }
 

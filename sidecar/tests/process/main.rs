@@ -3,6 +3,7 @@
 
 mod callers;
 mod connections;
+mod http2;
 mod lifecycle;
 mod proxying;
 mod refusals;

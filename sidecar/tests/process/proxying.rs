@@ -1,14 +1,5 @@
 //! What passes through, passes through unchanged.
 
-use std::convert::Infallible;
-
-use bytes::Bytes;
-use http::{HeaderMap, Request};
-use http_body_util::{BodyExt, Empty, Full};
-use hyper::body::Body;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo};
-
 use crate::rig::*;
 
 #[test]
@@ -236,6 +227,30 @@ fn ambiguous_framing_is_refused_and_never_reaches_the_app() {
         assert!(client.is_cut(), "{fields}");
     }
     sidecar.await_metric(r#"weir_requests_total{outcome="forwarded"} 0"#);
+
+    for (length, status) in [("Content-Length: 5\r\n", 400), ("", 200)] {
+        let post = format!(
+            "POST / HTTP/1.1\r\nHost: shop\r\n{length}Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n"
+        );
+        let mut pipelining = sidecar.send(&format!("{GET}{post}"));
+        assert_eq!([pipelining.response().status, pipelining.response().status], [200, status]);
+    }
+}
+
+#[test]
+fn an_app_that_answers_first_still_gets_the_whole_upload() {
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    let body = "a".repeat(40 << 20);
+    let mut client = sidecar
+        .send(&format!("PUT / HTTP/1.1\r\nHost: shop\r\nContent-Length: {}\r\n\r\n", body.len()));
+    let mut worker = app.accept();
+    worker.head();
+    worker.send(OK);
+    assert_eq!(client.response().status, 200);
+    std::thread::scope(|scope| {
+        scope.spawn(|| client.send(&body));
+        std::io::Read::read_exact(&mut worker.0, &mut vec![0; body.len()]).unwrap();
+    });
 }
 
 #[test]
@@ -255,51 +270,4 @@ fn heads_as_large_as_users_bring_pass_and_larger_ones_get_431() {
             [status]
         );
     }
-}
-
-#[tokio::test]
-async fn grpc_keeps_its_trailers_and_a_refused_call_gets_status_8() {
-    let (sidecar, app) =
-        Sidecar::with_app("limits: [{name: rpc, match: {grpc: {method: Add}}, rate: 1/h}]");
-    let metadata = "m".repeat(16 << 10);
-    let trailers: HeaderMap = [("grpc-status", "0"), ("details", &metadata)]
-        .into_iter()
-        .map(|(name, value)| (http::HeaderName::from_static(name), value.parse().unwrap()))
-        .collect();
-    let sent = trailers.clone();
-    app.0.set_nonblocking(true).unwrap();
-    let app = tokio::net::TcpListener::from_std(app.0).unwrap();
-    tokio::spawn(async move {
-        let service = service_fn(move |_| {
-            let body = Full::new(Bytes::from("reply"))
-                .with_trailers(std::future::ready(Some(Ok(sent.clone()))));
-            async { Ok::<_, Infallible>(http::Response::new(body)) }
-        });
-        let socket = TokioIo::new(app.accept().await.unwrap().0);
-        hyper::server::conn::http2::Builder::new(TokioExecutor::new())
-            .serve_connection(socket, service)
-            .await
-    });
-    let socket = TokioIo::new(tokio::net::TcpStream::connect(sidecar.address).await.unwrap());
-    let mut http2 = hyper::client::conn::http2::Builder::new(TokioExecutor::new());
-    let (mut client, connection) =
-        http2.max_header_list_size(64 << 10).handshake(socket).await.unwrap();
-    tokio::spawn(connection);
-    let call = || {
-        let request =
-            Request::post("http://shop/shop.Cart/Add").header("content-type", "application/grpc");
-        request.header("te", "trailers").body(Empty::<Bytes>::new()).unwrap()
-    };
-
-    let answer = client.send_request(call()).await.unwrap().into_body().collect().await.unwrap();
-    assert_eq!(answer.trailers(), Some(&trailers));
-    assert_eq!(answer.to_bytes(), "reply");
-
-    let refusal = client.send_request(call()).await.unwrap();
-    assert_eq!(
-        (refusal.status().as_u16(), &refusal.headers()["grpc-status"]),
-        (200, &"8".parse().unwrap())
-    );
-    assert!(refusal.headers().contains_key("grpc-retry-pushback-ms"));
-    assert!(refusal.body().is_end_stream());
 }
