@@ -6,6 +6,10 @@ use weir_tests::{check, eventually};
 
 use crate::{RESTRICTED, cheap};
 
+fn busybox() -> String {
+    std::env::var("WEIR_TEST_BUSYBOX").unwrap_or("busybox".into())
+}
+
 fn container(name: &str, arguments: &[&str]) -> Value {
     json!({
         "name": name,
@@ -46,52 +50,28 @@ fn probes_of_every_kind_pass_in_a_flood_and_fail_when_the_app_is_dead() {
         let probe =
             |action: &str| json!({action: {"port": 8080}, "periodSeconds": 1, "timeoutSeconds": 5});
         let watchers =
-            [("tcp", "tcpSocket", 9001), ("grpc", "grpc", 9002)].map(|(name, action, port)| {
-                let mut watcher =
-                    container(name, &["sample-app", &format!("--listen=0.0.0.0:{port}")]);
-                watcher["readinessProbe"] = probe(action);
-                watcher
-            });
-        shop.roll(json!({"spec": {"containers": watchers}}));
-        let unready = || {
-            let pods = get(
-                &shop.namespace,
-                &["pods", "-l", "app=shop", "--sort-by", "metadata.creationTimestamp"],
+            [("tcp", "tcpSocket", 9001), ("grpc", "grpc", 9002), ("http", "httpGet", 9003)].map(
+                |(name, action, port)| {
+                    let mut watcher =
+                        container(name, &["sample-app", &format!("--listen=0.0.0.0:{port}")]);
+                    watcher["readinessProbe"] = probe(action);
+                    watcher
+                },
             );
-            let statuses = pods["items"].as_array()?.last()?["status"]["containerStatuses"]
-                .as_array()?
-                .clone();
-            let has_started = statuses.iter().all(|status| status["started"] == true);
-            has_started.then(|| statuses.iter().filter(|status| status["ready"] == false).count())
+        shop.roll(json!({"spec": {"containers": watchers}}));
+        let ready = || -> Vec<_> {
+            let statuses = shop.pod("shop")["status"]["containerStatuses"].take();
+            statuses.as_array().unwrap().iter().map(|status| status["ready"] == true).collect()
         };
 
         shop.enforce(json!({"tokenBucket": {"rate": "1/h"}}));
         assert!(matches!(sum(&shop.flood(200, 5)), (..=1, _, 0)));
-        assert_eq!(unready(), Some(0));
+        assert_eq!(ready(), [true; 4]);
 
-        // Its process lives, so that only the probes can tell.
-        let deaf = json!({"name": "app", "args": ["sample-app", "--listen=0.0.0.0:9999"]});
-        shop.run(&[
-            "patch",
-            "deployment",
-            "shop",
-            "-p",
-            &json!({"spec": {"template": {"spec": {"containers": [deaf]}}}}).to_string(),
-        ]);
-        eventually("each probe to keep failing", || {
-            let events = get(&shop.namespace, &["events", "--field-selector", "reason=Unhealthy"]);
-            let events = events["items"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .filter(|event| event["count"].as_u64() > Some(2));
-            let failing: Vec<_> =
-                events.map(|event| event["involvedObject"]["fieldPath"].to_string()).collect();
-            let all_fail = ["app", "tcp", "grpc"]
-                .iter()
-                .all(|name| failing.iter().any(|path| path.contains(name)));
-            check(all_fail && unready() == Some(3), failing)
-        });
+        // With another image in its place nothing listens, and the watchers can tell only by probing.
+        let pod = format!("pod/{}", shop.pod("shop")["metadata"]["name"].as_str().unwrap());
+        shop.run(&["set", "image", &pod, &format!("app={}", busybox())]);
+        eventually("each probe to fail", || check(ready() == [false; 4], ready()));
     }
 }
 
@@ -120,7 +100,7 @@ fn a_killed_sidecar_comes_back_with_its_last_plan_while_the_operator_is_away() {
     helm_deploy(0);
     let killer = json!({"spec": {"ephemeralContainers": [{
         "name": "killer",
-        "image": std::env::var("WEIR_TEST_BUSYBOX").unwrap_or("busybox".into()),
+        "image": busybox(),
         "command": ["/bin/busybox", "killall", "-9", "weir-sidecar"],
         "securityContext": {"runAsUser": 14700},
     }]}});
