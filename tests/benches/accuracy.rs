@@ -1,17 +1,17 @@
 //! The rate that a real sidecar admits under overload, against the configured one.
 //!
 //! The app notes when each request arrives. The first seconds, which spend the burst, are left out.
+//! Arguments narrow it to some of the rates.
 #![allow(clippy::unwrap_used)]
 
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use weir_sidecar::{Config, Forward, Sidecar, Source};
+use weir_tests::programs::sidecar_in_process;
 
 const RATES: [f64; 5] = [0.5, 10.0, 500.0, 5000.0, 20_000.0];
 const WARM_UP: Duration = Duration::from_secs(3);
@@ -45,24 +45,8 @@ async fn client(address: SocketAddr) {
 
 async fn admitted(spec: &str, connections: usize) -> f64 {
     let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("policy.yaml");
-    let head = "apiVersion: weir.dev/v1alpha1\nkind: RateLimitPolicy";
-    std::fs::write(&path, format!("{head}\nspec: {{selector: {{matchLabels: {{a: b}}}}, {spec}}}"))
-        .unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let sidecar = Sidecar::start(Config {
-        secrets: None,
-        forwards: vec![Forward {
-            listen: "127.0.0.1:0".parse().unwrap(),
-            upstream: listener.local_addr().unwrap(),
-        }],
-        admin: None,
-        threads: NonZeroUsize::MIN,
-        source: Source::File { path, cpu_limit: None },
-        app: None,
-        probes: Vec::new(),
-    })
-    .unwrap();
+    let sidecar = sidecar_in_process(spec, listener.local_addr().unwrap(), directory.path());
     let (arrivals, mut tasks) = (Arc::<Mutex<Vec<Instant>>>::default(), JoinSet::new());
     tasks.spawn(app(listener, arrivals.clone()));
     (0..connections).for_each(|_| _ = tasks.spawn(client(sidecar.addresses()[0])));
@@ -76,11 +60,14 @@ async fn admitted(spec: &str, connections: usize) -> f64 {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
+    weir_sidecar::raise_open_file_limit();
     println!(
         "| Configured | `tokenBucket` | per-IP limit | `Elastic` queue | `Strict` queue |\n|---|---|---|---|---|"
     );
-    for rate in RATES {
-        let (burst, connections) = ((rate / 2.0).max(2.0) as u32, (rate / 100.0).max(8.0) as usize);
+    let named: Vec<f64> = std::env::args().filter_map(|word| word.parse().ok()).collect();
+    for rate in RATES.into_iter().filter(|rate| named.is_empty() || named.contains(rate)) {
+        // Enough to keep 50 ms of requests waiting. A strict queue that runs empty never catches up.
+        let (burst, connections) = ((rate / 2.0).max(2.0) as u32, (rate / 20.0).max(8.0) as usize);
         print!("| {rate}/s |");
         for spec in [
             format!("tokenBucket: {{rate: {rate}/s, burst: {burst}}}"),

@@ -7,7 +7,7 @@ mod pressure;
 
 use std::time::Duration;
 
-use self::conduct::Traits;
+use self::conduct::{Conduct, Traits};
 use self::crowds::{Company, Crowds};
 use self::history::{Allowance, DEMAND_MEMORY, History, KNOWN_AFTER};
 use self::pressure::Pressure;
@@ -75,6 +75,29 @@ fn weight(cost: Cost) -> f64 {
 /// For a verified session or a solution, whatever its history: a few page loads.
 fn granted(pod_rate: f64) -> Allowance {
     Allowance { rate: (pod_rate / 20.0).clamp(1.0, 5.0), burst: 100.0 }
+}
+
+/// The wait that the plan's action imposes for these traits, if it imposes one.
+fn punish(
+    conduct: &mut Conduct,
+    traits: Traits,
+    demand: f64,
+    plan: &Plan,
+    now: Moment,
+) -> Option<Duration> {
+    // A real user can share a flood's fingerprint, so that alone is never punished.
+    let is_own = traits.without(Traits::FLOODING_FINGERPRINT).count() > 0;
+    let is_certain = is_own && (traits.count() > 1 || demand > CERTAIN_DEMAND);
+    match plan.behavior.action {
+        Action::Throttle if is_certain => conduct.throttle(traits, now).err(),
+        Action::Ban if is_certain => {
+            if plan.mode == Mode::Enforce {
+                conduct.impose_ban(plan.behavior.ban_for, now);
+            }
+            Some(plan.behavior.ban_for)
+        }
+        _ => None,
+    }
 }
 
 impl Default for Standings {
@@ -182,34 +205,16 @@ impl Standings {
         if is_pressed && is_judged && !is_usual && class != Class::Trusted && sanction.is_none() {
             let hammering = (pod_rate / 2.0).max(20.0).max(5.0 * allowed_rate) * DEMAND_MEMORY;
             let hides_in_crowd = company.fingerprint_floods && seen.proof == Proof::None;
-            let mut traits = (history.conduct.new_traits())
+            let excused = Traits::default().with(Traits::RANDOM_URLS, !self.crowds.urls_repeat());
+            let traits = (history.conduct.new_traits().without(excused))
                 .with(Traits::HAMMERING, demand > hammering)
                 .with(Traits::FLOODING_FINGERPRINT, hides_in_crowd);
-            if !self.crowds.urls_repeat() {
-                traits = traits.without(Traits::RANDOM_URLS);
-            }
-            // A real user can share a flood's fingerprint, so that alone is never punished.
-            let is_own = traits.without(Traits::FLOODING_FINGERPRINT).count() > 0;
-            let is_certain = is_own && (traits.count() > 1 || demand > CERTAIN_DEMAND);
             if traits.count() > 0 {
                 class = Class::Suspect;
             }
-            match behavior.action {
-                Action::Throttle if is_certain => {
-                    sanction = history.conduct.throttle(traits, now).err();
-                }
-                Action::Ban if is_certain && plan.mode == Mode::Shadow => {
-                    sanction = Some(behavior.ban_for)
-                }
-                Action::Ban if is_certain => {
-                    history.conduct.impose_ban(behavior.ban_for, now);
-                    self.bans += 1;
-                    sanction = Some(behavior.ban_for);
-                }
-                _ => {}
-            }
-        }
-        if sanction.is_some() {
+            sanction = punish(&mut history.conduct, traits, demand, plan, now);
+            self.bans += u64::from(may_be_banned && history.conduct.ban(now).is_some());
+        } else if sanction.is_some() {
             class = Class::Suspect;
         }
         let seniority = earned.map_or(0.0, |earned| {

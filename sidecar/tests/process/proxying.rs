@@ -47,6 +47,19 @@ fn bodies_stream_in_both_directions() {
 }
 
 #[test]
+fn each_server_sent_event_is_passed_on_before_the_next_is_written() {
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    let (mut client, mut worker) = (sidecar.send(GET), app.accept());
+    worker.head();
+    worker.send("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n");
+    client.head();
+    for event in ["data: one\n\n", "data: two\n\n"] {
+        worker.send(event);
+        assert!(client.through("\n\n").ends_with(event));
+    }
+}
+
+#[test]
 fn a_websocket_handshake_as_firefox_sends_it_opens_a_tunnel() {
     let (sidecar, app) = Sidecar::with_app(ROOMY);
     let mut client = sidecar
