@@ -66,8 +66,7 @@ async fn main() {
     );
     let named: Vec<f64> = std::env::args().filter_map(|word| word.parse().ok()).collect();
     for rate in RATES.into_iter().filter(|rate| named.is_empty() || named.contains(rate)) {
-        // Enough to keep 50 ms of requests waiting. A strict queue that runs empty never catches up.
-        let (burst, connections) = ((rate / 2.0).max(2.0) as u32, (rate / 20.0).max(8.0) as usize);
+        let burst = (rate / 2.0).max(2.0) as u32;
         print!("| {rate}/s |");
         for spec in [
             format!("tokenBucket: {{rate: {rate}/s, burst: {burst}}}"),
@@ -75,6 +74,9 @@ async fn main() {
             format!("leakyBucket: {{rate: {rate}/s}}"),
             format!("leakyBucket: {{rate: {rate}/s, pacing: Strict}}"),
         ] {
+            // A strict queue that runs empty never catches up, so it gets 30 ms of waiting requests.
+            let seconds = if spec.contains("Strict") { 0.03 } else { 0.01 };
+            let connections = (rate * seconds).max(8.0) as usize;
             print!(" {:+.2}% |", (admitted(&spec, connections).await / rate - 1.0) * 100.0);
         }
         println!();

@@ -27,8 +27,9 @@ use super::{Connection, GROWN_BUFFERS_BYTES, Peer, Server};
 use crate::load::Cut;
 use crate::proxy::Proxy;
 
-/// hyper keeps 20 kB for a connection. Past this many, they give that up between requests.
-const MAX_BUFFERED: usize = 256;
+/// hyper keeps 20 kB for a connection. Past this many, they give that up between requests, which
+/// costs a little CPU for each.
+const MAX_BUFFERED: usize = 1280;
 const BAD_REQUEST: &[u8] =
     b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 

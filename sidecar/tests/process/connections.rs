@@ -76,8 +76,9 @@ fn an_idle_connection_outlasts_the_header_timeout_but_not_the_idle_one() {
 #[test]
 fn many_idle_connections_give_up_their_buffers_and_lose_no_byte() {
     let (sidecar, app) = Sidecar::with_app(&format!("{ROOMY}\nconnections: {{headerTimeout: 1h}}"));
-    let _stalled = [(); 300].map(|()| sidecar.send("GET / HT"));
-    sidecar.await_metric("weir_connections 300.0");
+    weir_sidecar::raise_open_file_limit();
+    let _stalled = [(); 1300].map(|()| sidecar.send("GET / HT"));
+    sidecar.await_metric("weir_connections 1300.0");
     let post = "POST /1 HTTP/1.1\r\nHost: shop\r\nContent-Length: 4\r\n\r\nbody";
     let mut client = sidecar.send(&format!("{post}\r\nGET /2 HTTP/1.1\r\nHo"));
     let mut worker = app.accept();
@@ -95,7 +96,7 @@ fn many_idle_connections_give_up_their_buffers_and_lose_no_byte() {
     }
     // That last one is part of a body that was answered early, and must never pass for a request.
     drop(client);
-    sidecar.await_metric("weir_connections 300.0");
+    sidecar.await_metric("weir_connections 1300.0");
     sidecar.await_metric(r#"weir_requests_total{outcome="forwarded"} 4"#);
 }
 
