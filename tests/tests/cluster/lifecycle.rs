@@ -1,7 +1,7 @@
 //! A pod with a sidecar lives and ends as it would without.
 
 use serde_json::{Value, json};
-use weir_tests::cluster::{Shop, app_usage, get, helm_deploy, setting, sum};
+use weir_tests::cluster::{Shop, app_usage, helm_deploy, setting, sum};
 use weir_tests::{check, eventually};
 
 use crate::{RESTRICTED, cheap};
