@@ -9,8 +9,8 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use weir_drill::{Attack, Scenario, Site};
-use weir_tests::programs::{Listening, act_as_asked};
+use weir_tests::cluster::Process;
+use weir_tests::programs::{Listening, act_as_asked, program};
 
 const CONNECTIONS: usize = 10_000;
 /// Where each also takes one to the app, so that 20,000 file descriptors will do.
@@ -59,42 +59,29 @@ fn connections(title: &str, app: SocketAddr, count: usize, request: &str, reads:
     println!("| {count} {title} | {:.0} MiB |", sidecar.mebibytes("VmHWM"));
 }
 
-/// Plays all attacks at once, each at `intensity`, and samples the memory each minute.
-fn flood(attacks: &[Attack], intensity: f64, minutes: u32) -> (Vec<f64>, u64) {
+/// Plays six attacks at once, and samples the memory each minute.
+fn flood(minutes: u32) -> Vec<f64> {
     let folder = tempfile::tempdir().unwrap();
     let app = Listening::sample_app(&["--workers", "10", "--latency", "10ms"]);
     let policy = "capacity: {perPod: 1000/s}, client: {trustedProxies: [127.0.0.1]}, \
                   limits: [{name: each, per: [IP], rate: 10/s, burst: 20}]";
     let sidecar = Listening::sidecar(policy, app.address, folder.path());
-    let page = |path| format!("http://{}{path}", sidecar.address).parse().unwrap();
-    let site = Site {
-        page: page("/"),
-        heavy_page: page("/heavy"),
-        address_header: "x-forwarded-for".parse().unwrap(),
+    let attacks =
+        [("slow", 4), ("botnet", 4), ("mimic", 4), ("heavy", 8), ("pulse", 8), ("rotate", 30)];
+    let _drills = attacks.map(|(attack, intensity)| {
+        let line = format!(
+            "drill http://{}/ --capacity 160/s --heavy-path /heavy --calm 1 --seconds {} \
+             --abort-below 0 --attack {attack} --intensity {intensity} -o json",
+            sidecar.address,
+            minutes * 60,
+        );
+        Process::spawn(program("weir").args(line.split(' ')))
+    });
+    let sample = |_| {
+        std::thread::sleep(Duration::from_secs(60));
+        sidecar.mebibytes("VmRSS")
     };
-    let scenarios: Vec<_> = (attacks.iter())
-        .map(|attack| Scenario {
-            intensity,
-            regulars: 30,
-            newcomers: 0.5,
-            length: f64::from(minutes) * 60.0,
-            ..Scenario::new(1000.0, Some(*attack))
-        })
-        .collect();
-    let sampling = async {
-        let mut samples = Vec::new();
-        for _ in 0..minutes {
-            tokio::time::sleep(Duration::from_secs(60)).await;
-            samples.push(sidecar.mebibytes("VmRSS"));
-        }
-        samples
-    };
-    let playing = futures::future::join_all(
-        scenarios.iter().map(|scenario| weir::drill::play(scenario, &site, 0.0)),
-    );
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let (samples, played) = runtime.block_on(futures::future::join(sampling, playing));
-    (samples, played.iter().map(|one| one.summary.attackers.sent).sum())
+    (0..minutes).map(sample).collect()
 }
 
 fn main() -> ExitCode {
@@ -153,9 +140,7 @@ fn main() -> ExitCode {
         );
     }
     if wants("flood") {
-        use Attack::*;
-        let (samples, sent) = flood(&[Slow, Botnet, Rotate, Mimic, Heavy, Pulse], 2.0, 10);
-        println!("| a mixed flood of {sent} requests, at each minute | {samples:.1?} MiB |");
+        println!("| a mixed flood, at each minute | {:.1?} MiB |", flood(10));
     }
     ExitCode::SUCCESS
 }

@@ -21,9 +21,10 @@ pub fn act_as_asked() -> Option<ExitCode> {
     }
 }
 
-fn weir(program: &str) -> Command {
+/// `weir` or `weir-sidecar`.
+pub fn program(name: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.env(ROLE, program);
+    command.env(ROLE, name);
     command
 }
 
@@ -80,14 +81,14 @@ impl Listening {
     pub fn sample_app(options: &[&str]) -> Self {
         let address = free_address();
         Self::start(
-            weir("weir").args(["sample-app", "--listen", &address.to_string()]).args(options),
+            program("weir").args(["sample-app", "--listen", &address.to_string()]).args(options),
             address,
         )
     }
 
     pub fn sidecar(spec: &str, app: SocketAddr, folder: &Path) -> Self {
         let (file, address) = (policy_file(spec, folder), free_address());
-        let mut command = weir("weir-sidecar");
+        let mut command = program("weir-sidecar");
         command.arg("--policy").arg(file).args(["--log-level", "error"]);
         Self::start(
             command.args(["--listen", &address.to_string(), "--upstream", &app.to_string()]),

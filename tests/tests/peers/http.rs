@@ -63,8 +63,13 @@ fn curl(address: SocketAddr, path: &str, flags: &[&str]) -> String {
     // The version in a status line is the sender's own.
     lines[0] = lines[0].replace("http/1.0", "http/1.1");
     lines[1..].sort();
+    // Trailers end up in the body, and their names lose their case.
     let body = body.lines().filter(|line| !differs(line));
-    lines.into_iter().chain(body.map(String::from)).collect::<Vec<_>>().join("\n")
+    lines
+        .into_iter()
+        .chain(body.map(|line| line.replace("X-Sum", "x-sum")))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 #[test]
