@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use weir_limiter::plan::{self, LeakyBucket, TokenBucket};
+use weir_limiter::plan::{self, LeakyBucket, PAGE_LOAD, TokenBucket};
 
 use crate::spec::{Pacing, Profile};
 use crate::{FieldError, RateLimitPolicySpec, Span};
 
-/// One browser's page load. A smaller queue would refuse it on an idle pod.
-const PAGE_LOAD: f64 = 32.0;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const NEEDS_RATE: &str = "is required when there is no spec.capacity to derive it from";
 

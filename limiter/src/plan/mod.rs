@@ -16,6 +16,9 @@ use serde::{Deserialize, Serialize};
 pub use self::connections::*;
 pub use self::flood::*;
 
+/// The requests of one browser's page load. An idle pod must take them at once.
+pub const PAGE_LOAD: f64 = 32.0;
+
 /// The default plan lets everything through.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

@@ -3,11 +3,10 @@
 use super::{CALM_MEMORY, Quote};
 use crate::Moment;
 use crate::fading::{Fading, fade};
+use crate::plan::PAGE_LOAD;
 
 /// Demand surges above this multiple of its calm level.
 const SURGE: f64 = 1.5;
-/// Requests.
-const PAGE_LOAD: f64 = 32.0;
 
 #[derive(Debug, Default)]
 pub(crate) struct Demand {

@@ -76,7 +76,7 @@ impl Proxy {
     ) -> Response<Body> {
         let (mut head, body) = request.into_parts();
         let (dialect, upgrade) = (Dialect::of(&head), head.extensions.remove::<OnUpgrade>());
-        let forwarded = self.forward(&exchange, head, body).await;
+        let forwarded = self.forward(&exchange, head, body, dialect.is_grpc()).await;
         let mut response = forwarded.unwrap_or_else(|problem| problem.reply(dialect));
         let should_close = exchange.connection.prepare_to_respond();
         if let Some(client) =
@@ -97,6 +97,7 @@ impl Proxy {
         exchange: &Exchange,
         mut head: Parts,
         body: Incoming,
+        is_grpc: bool,
     ) -> Result<Response<Body>, Problem> {
         let (from, gate) = (&exchange.connection, &self.admission.gate);
         let peer = from.peer();
@@ -119,7 +120,6 @@ impl Proxy {
             Problem::Refused(refusal, invitation)
         })?;
 
-        let is_grpc = Dialect::of(&head).is_grpc();
         let is_stream = permit.is_long_lived() || is_grpc;
         let patience = if is_stream { Duration::MAX } else { gate.response_timeout() };
         let may_upgrade = headers::prepare_request(&mut head, &peer.text);
