@@ -28,6 +28,11 @@ webhook:
   failurePolicy: Ignore
   timeoutSeconds: 10
 
+externalMetrics:
+  # Serves weir_demand_pods to autoscalers. A cluster has one external metrics API, so leave this
+  # off where KEDA or prometheus-adapter has it.
+  enabled: false
+
 # Defaults for injected sidecars. The pod annotation that overrides each is in brackets.
 sidecar:
   # [weir.dev/capture] Redirect, Port, or Auto: Port where Pod Security forbids NET_ADMIN.

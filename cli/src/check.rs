@@ -31,6 +31,9 @@ fn describe(Compiled { plan, warnings, .. }: &Compiled, out: &mut impl Write) ->
     {
         writeln!(out, "  leaky queue   {rate}, {room} waiting, for at most {wait}")?;
     }
+    if let Some(rate) = pod.total_rate {
+        writeln!(out, "  all pods      {rate}, divided by demand")?;
+    }
     for limit in &plan.limits {
         writeln!(out, "  limit         {}: {}", limit.name, allowance(limit))?;
     }

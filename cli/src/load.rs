@@ -1,13 +1,16 @@
 //! Open-loop load: requests go out on schedule, however slowly they are answered.
 
 use std::io::Write;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use http::{StatusCode, Uri};
-use http_body_util::{BodyExt, Limited};
+use http::header::CONNECTION;
+use http::{Request, StatusCode, Uri};
+use http_body_util::{BodyExt, Empty, Limited};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
@@ -34,6 +37,15 @@ pub(crate) struct Options {
     /// Further connections to hold open
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u16).range(..=10_000))]
     idle_connections: u16,
+    /// Take turns among so many made-up addresses, in X-Forwarded-For
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
+    clients: Option<u32>,
+    /// The first of those addresses
+    #[arg(long, value_name = "IP", default_value = "198.18.0.1", requires = "clients")]
+    first_client: Ipv4Addr,
+    /// Open a connection for each request, so that a Service spreads them over its pods
+    #[arg(long)]
+    no_keep_alive: bool,
     /// Needed for any target but loopback
     #[arg(long)]
     i_own_the_target: bool,
@@ -56,6 +68,10 @@ pub struct Load {
     client: Client,
     tally: Arc<Mutex<Tally>>,
     outstanding: Arc<Semaphore>,
+    /// The first address, and how many there are.
+    clients: Option<(Ipv4Addr, u32)>,
+    sent: Arc<AtomicU32>,
+    closes: bool,
 }
 
 impl Default for Load {
@@ -63,6 +79,9 @@ impl Default for Load {
         Self {
             client: target::client(),
             tally: Arc::default(),
+            clients: None,
+            sent: Arc::default(),
+            closes: false,
             outstanding: Arc::new(Semaphore::new(MAX_OUTSTANDING as usize)),
         }
     }
@@ -70,7 +89,15 @@ impl Default for Load {
 
 impl Load {
     pub async fn get(&self, url: Uri) -> Result<(StatusCode, Bytes)> {
-        let (head, body) = self.client.get(url).await?.into_parts();
+        let mut request = Request::get(url);
+        if let Some((first, count)) = self.clients {
+            let number = first.to_bits().wrapping_add(self.sent.fetch_add(1, Relaxed) % count);
+            request = request.header("x-forwarded-for", Ipv4Addr::from_bits(number).to_string());
+        }
+        if self.closes {
+            request = request.header(CONNECTION, "close");
+        }
+        let (head, body) = self.client.request(request.body(Empty::new())?).await?.into_parts();
         let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
         Ok((head.status, body.map_err(anyhow::Error::from_boxed)?.to_bytes()))
     }
@@ -124,7 +151,9 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     for _ in 0..options.idle_connections {
         idle.push(TcpStream::connect(target::host_and_port(url)).await.context("connecting")?);
     }
-    let (load, start) = (Load::default(), Instant::now());
+    let clients = options.clients.map(|count| (options.first_client, count));
+    let load = Load { clients, closes: options.no_keep_alive, ..Load::default() };
+    let start = Instant::now();
     for second in 0..*seconds {
         load.offer(std::slice::from_ref(url), *rate, start + Duration::from_secs(second.into()))
             .await;

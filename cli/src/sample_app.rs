@@ -53,6 +53,21 @@ pub struct Options {
     pub exit_with_parent: bool,
 }
 
+impl Default for Options {
+    /// An app that does no work.
+    fn default() -> Self {
+        let listen = ([127, 0, 0, 1], 8080).into();
+        Self {
+            listen,
+            cpu: None,
+            cpu_limit: 1.0,
+            workers: None,
+            latency: None,
+            exit_with_parent: false,
+        }
+    }
+}
+
 /// The app's own account of itself, since its start.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -83,6 +83,15 @@ impl Level {
         mark.max(self.mark_when_full()).saturating_add(cost.thousandths()).min(deepest)
     }
 
+    /// The mark after taking `cost`, or as much of it as there is.
+    pub(crate) fn drain(&self, mark: u64, cost: Cost) -> u64 {
+        self.charge(mark, cost).min(self.reading.max(mark))
+    }
+
+    pub(crate) fn mark_holding(&self, balance: Cost) -> u64 {
+        self.reading.saturating_sub(balance.thousandths())
+    }
+
     /// How far the bucket is from full.
     pub(crate) fn spent(&self, mark: u64) -> Cost {
         Cost::from_thousandths(mark.saturating_sub(self.mark_when_full()))
@@ -129,12 +138,11 @@ impl Bucket {
 
     /// Takes `cost`, or as much of it as there is.
     pub(crate) fn drain(&self, level: &Level, cost: Cost) {
-        self.0
-            .update(Relaxed, Relaxed, |mark| level.charge(mark, cost).min(level.reading.max(mark)));
+        self.0.update(Relaxed, Relaxed, |mark| level.drain(mark, cost));
     }
 
     /// Brings the balance down to `kept`, if it is higher.
     pub(crate) fn forfeit(&self, level: &Level, kept: Cost) {
-        self.0.fetch_max(level.reading.saturating_sub(kept.thousandths()), Relaxed);
+        self.0.fetch_max(level.mark_holding(kept), Relaxed);
     }
 }

@@ -7,13 +7,22 @@ use http::HeaderName;
 use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, COOKIE, REFERER, USER_AGENT};
 use siphasher::sip::SipHasher13;
 
-use crate::PlanError;
 use crate::client::{Identifier, header_name};
 use crate::plan::{Dimension, Key};
 use crate::request::Request;
+use crate::{PlanError, Tag};
 
 /// How many buckets the keys that overflow a table share.
 pub(crate) const SHARED_CELLS: usize = 1024;
+
+/// Odd, so that they have inverses. They are SplitMix64's.
+const FACTORS: [u64; 2] = [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb];
+const INVERSES: [u64; 2] = [0x96de_1b17_3f11_9089, 0x3196_42b2_d24d_8ec3];
+
+/// Its own inverse.
+fn fold(x: u64) -> u64 {
+    x ^ x >> 32
+}
 
 /// The secret that keys every hash. Draw it at random, or callers can aim at each other's buckets.
 #[derive(Clone, Copy)]
@@ -31,6 +40,23 @@ impl Seed {
         hasher.finish().max(1)
     }
 
+    /// Where a tag goes in a table: a secret permutation, which [`Self::tag`] undoes. Never zero.
+    pub(crate) fn slot(&self, tag: Tag) -> u64 {
+        let round = |x: u64, (key, factor): (u64, u64)| fold((x ^ key).wrapping_mul(factor));
+        self.rounds(FACTORS).into_iter().fold(tag.0, round).max(1)
+    }
+
+    pub(crate) fn tag(&self, slot: u64) -> Tag {
+        let round = |x: u64, (key, inverse): (u64, u64)| fold(x).wrapping_mul(inverse) ^ key;
+        Tag(self.rounds(INVERSES).into_iter().rfold(slot, round))
+    }
+
+    fn rounds(&self, factors: [u64; 2]) -> [(u64, u64); 3] {
+        let whole = u128::from_le_bytes(self.0);
+        let (low, high) = (whole as u64, (whole >> 64) as u64);
+        [(low, factors[0]), (high, factors[1]), (low.rotate_left(29), factors[0])]
+    }
+
     /// Multiply-shift with a secret odd factor is a universal hash, and nearly free. Use its high bits.
     fn scatter(&self, number: u64) -> u64 {
         number.wrapping_mul(u128::from_le_bytes(self.0) as u64 | 1)
@@ -46,18 +72,16 @@ pub(crate) struct HashedKey {
 }
 
 impl HashedKey {
-    fn new(hasher: &impl Hasher, address: IpAddr, seed: &Seed) -> Self {
+    fn new(tag: Tag, address: IpAddr, seed: &Seed) -> Self {
         let network = match address {
             IpAddr::V4(address) => u64::from(address.to_bits() >> 8),
             IpAddr::V6(address) => (address.to_bits() >> 80) as u64,
         };
-        Self { exact: hasher.finish().max(1), network: seed.scatter(network) }
+        Self { exact: seed.slot(tag), network: seed.scatter(network) }
     }
 
     pub(crate) fn of_address(request: &Request, seed: &Seed) -> Self {
-        let mut hasher = seed.hasher();
-        write_address(request.subscriber, &mut hasher);
-        Self::new(&hasher, request.address, seed)
+        Self::new(Tag::of_address(request.subscriber), request.address, seed)
     }
 
     pub(crate) fn shared_cell(self) -> usize {
@@ -88,7 +112,16 @@ impl Keyer {
     }
 
     pub(crate) fn key(&self, request: &Request, identifier: &Identifier, seed: &Seed) -> HashedKey {
-        let mut hasher = seed.hasher();
+        let tag = match self.0[..] {
+            [] => Tag::EVERYONE,
+            [Part::Dimension(Dimension::Ip)] => Tag::of_address(request.subscriber),
+            _ => self.hash(request, identifier),
+        };
+        HashedKey::new(tag, request.address, seed)
+    }
+
+    fn hash(&self, request: &Request, identifier: &Identifier) -> Tag {
+        let mut hasher = Tag::hasher();
         for part in &self.0 {
             let parameter;
             let value = match part {
@@ -97,7 +130,7 @@ impl Keyer {
                     match (identifier.unverified_session(request), request.verified) {
                         (None, Some(bearer)) => {
                             hasher.write_u8(1);
-                            hasher.write_u64(bearer.identity);
+                            hasher.write_u64(bearer.identity.0);
                             continue;
                         }
                         (session, _) => session,
@@ -121,7 +154,7 @@ impl Keyer {
                 None => write_address(request.subscriber, &mut hasher),
             }
         }
-        HashedKey::new(&hasher, request.address, seed)
+        Tag::of_hashed(&hasher)
     }
 }
 
@@ -146,7 +179,7 @@ impl Looks {
 
 fn write_text(text: &[u8], hasher: &mut impl Hasher) {
     hasher.write_u8(0);
-    hasher.write_usize(text.len());
+    hasher.write_u64(text.len() as u64);
     hasher.write(text);
 }
 

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use crate::Cost;
 use crate::class::PerClass;
 use crate::moment::nanos;
-use crate::plan::Pacing;
-use crate::{Cost, Plan, Tuning};
+use crate::plan::{PAGE_LOAD, Pacing};
+use crate::rules::Rules;
 
 /// Requests' worth of credit and tokens that only usual demand may use under pressure.
 const RESERVE: Cost = Cost::from_thousandths(8000);
@@ -23,14 +24,19 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    pub(crate) fn new(plan: &Plan, tuning: Tuning) -> Self {
+    pub(crate) fn new(Rules { plan, tuning, effective, .. }: &Rules) -> Self {
         let weights = plan.weights.per_class();
         let unpaced = Self { concurrency: plan.concurrency, weights, ..Self::default() };
-        let Some(queue) = plan.leaky_bucket.map(|queue| tuning.leaky_bucket(queue)) else {
+        let Some(queue) = plan.leaky_bucket.map(|queue| effective.leaky_bucket(queue)) else {
             return unpaced;
         };
         let credit = match queue.pacing {
-            Pacing::Elastic => (nanos(queue.max_wait) as f64 * tuning.burst) as u64,
+            Pacing::Elastic => {
+                // A small share of the fleet's rate still banks enough for a page load.
+                let unshared = queue.capacity() * tuning.rate / effective.rate;
+                let stretch = (unshared.min(PAGE_LOAD) / queue.capacity()).max(1.0);
+                (nanos(queue.max_wait) as f64 * tuning.burst * stretch) as u64
+            }
             Pacing::Strict => 0,
         };
         Self {

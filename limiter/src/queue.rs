@@ -289,6 +289,11 @@ impl<T> Queue<T> {
         Some(turn.map_or(deadline, |turn| turn.min(deadline)))
     }
 
+    /// Gives back the place in the schedule of a released request that never reached the app.
+    pub(crate) fn unbook(&mut self, cost: Cost) {
+        self.next_release = self.next_release - self.pace.time_for(self.pace.booked(cost));
+    }
+
     /// A released request no longer occupies the app.
     pub(crate) fn finish(&mut self, now: Moment) {
         if self.app_is_busy() {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::fleet::Demand;
+
 /// Counts cover `interval`, which lies wholly after the sidecar's last change of plan or tuning.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -25,6 +27,14 @@ pub struct Report {
     pub secret_trouble: Option<String>,
     /// A protected port that was lately sent something other than HTTP, and what.
     pub foreign_traffic: Option<String>,
+    pub demand: Demand,
+    /// What each unkeyed `Workload` limit was asked for, in requests.
+    pub asked: Vec<(String, f64)>,
+    pub is_pressed: bool,
+    /// It knows clients that a new pod should hear of.
+    pub has_regulars: bool,
+    /// Why Redis is not used.
+    pub store_trouble: Option<String>,
 }
 
 impl Report {

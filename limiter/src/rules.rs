@@ -2,14 +2,16 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use crate::client::Identifier;
+use crate::fleet::stake::Taken;
+use crate::fleet::{Draw, Shares, TOTAL};
 use crate::key::HashedKey;
-use crate::limit::Limit;
+use crate::limit::{Limit, Say};
 use crate::networks::Networks;
 use crate::plan::Mode;
 use crate::pod_bucket::PodBucket;
@@ -31,9 +33,20 @@ struct Untuned {
     routes: Vec<Route>,
 }
 
+/// What a gate and all of its rules tell each other, with no lock.
+#[derive(Debug, Default)]
+pub(crate) struct Signals {
+    pub(crate) has_urgent_news: AtomicBool,
+    pub(crate) store_is_up: AtomicBool,
+}
+
 pub(crate) struct Rules {
     pub(crate) plan: Arc<Plan>,
     pub(crate) tuning: Tuning,
+    pub(crate) shares: Arc<Shares>,
+    /// `tuning`, within the pod's share of the fleet's rate.
+    pub(crate) effective: Tuning,
+    pub(crate) signals: Arc<Signals>,
     seed: Seed,
     untuned: Arc<Untuned>,
     pub(crate) pod: Option<PodBucket>,
@@ -45,8 +58,8 @@ pub(crate) struct Rules {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Receipt {
     at: Moment,
-    limits: SmallVec<[(usize, HashedKey); 4]>,
-    cost: Cost,
+    limits: SmallVec<[(u8, Taken, HashedKey); 4]>,
+    pub(crate) cost: Cost,
 }
 
 impl Untuned {
@@ -85,15 +98,79 @@ impl Rules {
         if let Some(bucket) = plan.token_bucket {
             PlanError::unless_positive("the token rate", bucket.rate)?;
         }
+        if let Some(rate) = plan.fleet_rate {
+            PlanError::unless_positive("the fleet's rate", rate)?;
+        }
+        if plan.limits.len() > usize::from(u8::MAX) {
+            return Err(PlanError("it has over 255 limits".into()));
+        }
         let untuned = match previous {
             Some(previous) if previous.plan == plan => previous.untuned.clone(),
             _ => Arc::new(Untuned::new(&plan, previous.map_or(&[], Self::limits), now)?),
         };
+        let shares = previous.map(|previous| previous.shares.clone()).unwrap_or_default();
+        Ok(Self::assemble(plan, tuning, shares, untuned, seed, previous, now))
+    }
+
+    pub(crate) fn with_shares(&self, shares: Shares, now: Moment) -> Self {
+        let (plan, untuned) = (self.plan.clone(), self.untuned.clone());
+        Self::assemble(plan, self.tuning, Arc::new(shares), untuned, self.seed, Some(self), now)
+    }
+
+    fn assemble(
+        plan: Arc<Plan>,
+        tuning: Tuning,
+        shares: Arc<Shares>,
+        untuned: Arc<Untuned>,
+        seed: Seed,
+        previous: Option<&Self>,
+        now: Moment,
+    ) -> Self {
+        untuned.limits.iter().for_each(|limit| limit.set_shares(&shares, now));
+        let effective = plan.within_share(tuning, shares.get(TOTAL));
         let before = previous.and_then(|previous| previous.pod.as_ref());
         let pod =
-            plan.token_bucket.map(|pod| PodBucket::new(tuning.token_bucket(pod), before, now));
-        let rate = plan.pod_rate().map(|rate| rate * tuning.rate);
-        Ok(Self { plan, tuning, seed, untuned, pod, rate })
+            plan.token_bucket.map(|pod| PodBucket::new(effective.token_bucket(pod), before, now));
+        let rate = plan.pod_rate().map(|rate| rate * effective.rate);
+        let signals = previous.map(|previous| previous.signals.clone()).unwrap_or_default();
+        Self { plan, tuning, shares, effective, signals, seed, untuned, pod, rate }
+    }
+
+    pub(crate) fn limit(&self, name: &str) -> Option<&Limit> {
+        self.limits().iter().find(|limit| *limit.name == *name)
+    }
+
+    pub(crate) fn is_shadow(&self, limit: &Limit) -> bool {
+        limit.plan.mode == Mode::Shadow || self.plan.mode == Mode::Shadow
+    }
+
+    fn say(&self) -> Say {
+        match self.plan.redis.is_some() {
+            true if self.signals.store_is_up.load(Relaxed) => Say::Store,
+            false if self.shares.pods <= 1 => Say::Nobody,
+            _ => Say::Operator,
+        }
+    }
+
+    fn spent<'a>(&'a self, receipt: &'a Receipt) -> impl Iterator<Item = (&'a Limit, HashedKey)> {
+        receipt.limits.iter().map(|(index, _, key)| (&self.limits()[usize::from(*index)], *key))
+    }
+
+    /// The limits on a receipt that a shared store counts too.
+    pub(crate) fn stored<'a>(
+        &'a self,
+        receipt: &'a Receipt,
+    ) -> impl Iterator<Item = (&'a Limit, HashedKey)> {
+        self.spent(receipt).filter(|(limit, _)| self.plan.redis.is_some() && limit.stake.is_some())
+    }
+
+    /// `extra` is a cost that came to light afterwards, in place of the receipt's.
+    pub(crate) fn draws(&self, receipt: &Receipt, extra: Option<Cost>) -> Vec<Draw> {
+        let cost = extra.unwrap_or(receipt.cost);
+        let draw = |(limit, key): (&Limit, HashedKey)| {
+            limit.draw(self.seed.tag(key.exact), cost, extra.is_some(), self.is_shadow(limit))
+        };
+        self.stored(receipt).map(draw).collect()
     }
 
     pub(crate) fn identifier(&self) -> &Identifier {
@@ -125,7 +202,7 @@ impl Rules {
     fn matching(&self, request: &Request) -> impl Iterator<Item = (usize, &Limit, HashedKey)> {
         let limits = self.limits().iter().enumerate();
         limits
-            .filter(|(_, limit)| limit.mode != Mode::Bypass && limit.matcher.matches(request))
+            .filter(|(_, limit)| limit.plan.mode != Mode::Bypass && limit.matcher.matches(request))
             .map(|(index, limit)| {
                 (index, limit, limit.keyer.key(request, &self.untuned.identifier, &self.seed))
             })
@@ -140,21 +217,26 @@ impl Rules {
         now: Moment,
     ) -> Result<Receipt, Refusal> {
         let mut receipt = Receipt { at: now, cost, ..Receipt::default() };
-        let mut matching = self.matching(request);
+        let (mut matching, say) = (self.matching(request), self.say());
         while let Some((index, limit, key)) = matching.next() {
-            let Err(wait) = limit.take(key, cost, now) else {
-                receipt.limits.push((index, key));
-                continue;
+            let wait = match limit.take(key, cost, say, now) {
+                Ok(taken) => {
+                    if taken.is_urgent() {
+                        self.signals.has_urgent_news.store(true, Relaxed);
+                    }
+                    receipt.limits.push((index as u8, taken, key));
+                    continue;
+                }
+                Err(wait) => wait,
             };
-            let shadow = limit.mode == Mode::Shadow || self.plan.mode == Mode::Shadow;
-            if shadow { &limit.tally.shadowed } else { &limit.tally.refused }.fetch_add(1, Relaxed);
-            if limit.mode == Mode::Shadow {
+            limit.tally.note_refusal(self.is_shadow(limit));
+            if limit.plan.mode == Mode::Shadow {
                 continue;
             }
             self.refund(&receipt);
             // The caller is told to wait for as long as any limit would refuse it.
-            let later_limits = matching.filter(|(_, limit, _)| limit.mode == Mode::Enforce);
-            let waits = later_limits.filter_map(|(_, limit, key)| limit.wait(key, cost, now));
+            let later_limits = matching.filter(|(_, limit, _)| limit.plan.mode == Mode::Enforce);
+            let waits = later_limits.filter_map(|(_, limit, key)| limit.wait(key, cost, say, now));
             return Err(Refusal::new(
                 Refuser::Limit(limit.name.clone()),
                 waits.fold(wait, Duration::max),
@@ -165,17 +247,16 @@ impl Rules {
 
     /// The receipt must come from these rules.
     pub(crate) fn refund(&self, receipt: &Receipt) {
-        for (index, key) in &receipt.limits {
-            self.limits()[*index].refund(*key, receipt.cost, receipt.at);
+        for (index, taken, key) in &receipt.limits {
+            self.limits()[usize::from(*index)].refund(*key, receipt.cost, *taken, receipt.at);
         }
     }
 
     /// Takes a further cost from the limits on a receipt that `issuer` gave.
     pub(crate) fn charge(&self, issuer: &Self, receipt: &Receipt, cost: Cost, now: Moment) {
-        for (index, key) in &receipt.limits {
-            let name = &issuer.limits()[*index].name;
-            if let Some(limit) = self.limits().iter().find(|limit| limit.name == *name) {
-                limit.charge(*key, cost, now);
+        for (old, key) in issuer.spent(receipt) {
+            if let Some(limit) = self.limit(&old.name) {
+                limit.charge(key, cost, now);
             }
         }
     }

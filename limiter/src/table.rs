@@ -45,6 +45,15 @@ impl<T: Clone + Default> Table<T> {
         self.position(key).map(|slot| &mut self.shards[shard_of(key)][slot].1)
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
+        let used = self.shards.iter().flatten().filter(|(key, _)| *key != 0);
+        used.map(|(key, value)| (*key, value))
+    }
+
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.shards.iter_mut().flatten().map(|(_, value)| value)
+    }
+
     /// The key's value, which starts as the default. One that is worth nothing is as good as gone.
     pub(crate) fn entry(&mut self, key: u64, worth: impl Fn(&T) -> f64) -> &mut T {
         let slot = self.position(key).unwrap_or_else(|| self.make_room(key, worth));

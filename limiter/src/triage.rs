@@ -3,9 +3,11 @@
 //! Histories, prices and the queue change together, so they share one lock.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::class::{Class, PerClass, Standing};
+use crate::fleet::Demand;
 use crate::key::Looks;
 use crate::pace::Pace;
 use crate::plan::{Mode, Priority};
@@ -46,6 +48,7 @@ pub(crate) struct Triage<W> {
     pub(crate) admitted: PerClass<u64>,
     pub(crate) refused: PerClass<u64>,
     pub(crate) evictions: u64,
+    pub(crate) demand: Demand,
 }
 
 /// Stands in for the rate of a plan that has no stages, while its queue drains.
@@ -61,19 +64,20 @@ impl<W> Parked<W> {
 impl<W> Triage<W> {
     pub(crate) fn new(rules: Arc<Rules>) -> Self {
         Self {
-            queue: Queue::new(Pace::new(&rules.plan, rules.tuning)),
+            queue: Queue::new(Pace::new(&rules)),
             evicted: Vec::new(),
             standings: Standings::default(),
             pricing: Pricing::new(rules.rate.unwrap_or(UNLIMITED)),
             admitted: PerClass::default(),
             refused: PerClass::default(),
             evictions: 0,
+            demand: Demand::default(),
             rules,
         }
     }
 
     pub(crate) fn install(&mut self, rules: Arc<Rules>, is_cut: bool, now: Moment) {
-        self.queue.set_pace(Pace::new(&rules.plan, rules.tuning), is_cut, now);
+        self.queue.set_pace(Pace::new(&rules), is_cut, now);
         self.pricing.demand.rate = rules.rate.unwrap_or(UNLIMITED);
         self.rules = rules;
     }
@@ -154,6 +158,10 @@ impl<W> Triage<W> {
             is_pressed && self.queue.pace().has_queue() && rules.plan.mode == Mode::Enforce;
         let claim = Claim { cost, standing, takes_slot: visit.takes_slot, is_extra, owes_tokens };
         visit.class = standing.class;
+        visit.voucher.iter_mut().for_each(|voucher| voucher.tokens = cost);
+        if assessed.is_new_ban {
+            rules.signals.has_urgent_news.store(true, Relaxed);
+        }
 
         let refusal = match (spent, assessed.sanction) {
             (Err(refusal), sanction) => Refusal {
@@ -166,6 +174,11 @@ impl<W> Triage<W> {
             }
             (Ok(receipt), None) => {
                 self.pricing.demand.note(quote, standing.is_usual, is_pressed, now);
+                *match standing.class {
+                    _ if standing.is_usual => &mut self.demand.usual,
+                    Class::Unknown if proof == Proof::Cookie => &mut self.demand.returning,
+                    _ => &mut self.demand.other,
+                } += quote.plain.requests();
                 match self.seek_place(rules, &claim, now) {
                     Ok(None) => return Verdict::Admitted(self.begin(visit, now)),
                     Ok(Some(tokens)) => {
@@ -308,6 +321,21 @@ impl<W> Triage<W> {
 
     pub(crate) fn leave(&mut self, ticket: Ticket) -> Option<W> {
         self.queue.remove(ticket).inspect(Parked::refund).map(|parked| parked.waiter)
+    }
+
+    /// For an admitted request that is refused after all, and had taken so many `tokens`.
+    pub(crate) fn undo(&mut self, visit: &Visit, tokens: Cost, now: Moment) {
+        if visit.takes_slot {
+            self.queue.finish(now);
+        }
+        self.queue.unbook(tokens);
+        self.rules.pod.iter().for_each(|pod| pod.refund(tokens));
+        if let Some(Lesson { quote, release, .. }) = visit.lesson {
+            self.pricing.workload.note_return(quote.kind, release);
+            // No answer will come, and that is no sign of a congested app.
+            self.pricing.workload.note_quick_answer();
+        }
+        self.refused[visit.class] += 1;
     }
 
     /// `has_failed` is `None` when no answer came.

@@ -6,10 +6,11 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 
 use crate::class::Class;
+use crate::fleet::store::Voucher;
 use crate::pricing::{Quote, Release, RouteKeys};
 use crate::rules::{Receipt, Rules};
 use crate::standing::Proof;
-use crate::{Cost, Moment, Ticket};
+use crate::{Cost, Moment, Tag, Ticket};
 
 #[derive(Debug)]
 pub enum Verdict {
@@ -86,9 +87,17 @@ pub struct Visit {
     pub is_long_lived: bool,
     pub(crate) began: Moment,
     pub(crate) takes_slot: bool,
-    pub(crate) session: Option<u64>,
+    pub(crate) session: Option<Tag>,
     pub(crate) lesson: Option<Lesson>,
     pub(crate) bill: Option<Box<Bill>>,
+    pub(crate) voucher: Option<Box<Voucher>>,
+}
+
+impl Visit {
+    /// Whether a shared store has the last word. See [`Gate::draws`](crate::Gate::draws).
+    pub fn needs_store(&self) -> bool {
+        self.voucher.is_some()
+    }
 }
 
 /// What the pod's stages need in order to learn from an answer.

@@ -39,6 +39,10 @@ impl Window {
         Self { count: whole as u64, period: period.max(SLICES), sliding }
     }
 
+    pub(crate) fn terms(&self) -> (u64, Duration) {
+        (self.count, Duration::from_nanos(self.period))
+    }
+
     /// When a request made `at` stops counting.
     fn end(&self, at: Moment) -> Moment {
         let start = at.as_nanos() - if self.sliding { 0 } else { at.as_nanos() % self.period };
@@ -56,7 +60,7 @@ impl Window {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Log {
+pub(crate) struct Log {
     /// The time of the last request in each slice, and how many it had.
     entries: VecDeque<(Moment, u64)>,
     total: u64,
@@ -70,7 +74,7 @@ impl Log {
     }
 
     /// A count above the window's needs an empty log.
-    fn wait(&mut self, window: &Window, count: u64, now: Moment) -> Option<Duration> {
+    pub(crate) fn wait(&mut self, window: &Window, count: u64, now: Moment) -> Option<Duration> {
         self.expire(window, now);
         let (mut left, room) = (self.total, window.count.saturating_sub(count));
         let blocking = self.entries.iter().take_while(|(_, count)| {
@@ -92,6 +96,51 @@ impl Log {
                 *sum += count;
             }
             _ => self.entries.push_back((now, count)),
+        }
+    }
+
+    pub(crate) fn counted(&self, window: &Window, now: Moment) -> u64 {
+        let expired = self.entries.iter().take_while(|(at, _)| window.end(*at) <= now);
+        self.total - expired.map(|(_, count)| count).sum::<u64>()
+    }
+
+    /// Counts requests made `at`. Those that do not fit count from when they would have, for up to
+    /// so many `periods` ahead.
+    pub(crate) fn owe(
+        &mut self,
+        window: &Window,
+        mut count: u64,
+        at: Moment,
+        periods: u32,
+        now: Moment,
+    ) {
+        while count > 0 {
+            let wait = self.wait(window, 1, now);
+            let room = if wait.is_some() { window.count } else { window.count - self.total };
+            let part = count.min(room).max(1);
+            let at = self.wait(window, part, now).map_or(at, |wait| now + wait);
+            if nanos(at.since(now)) > window.period.saturating_mul(periods.into()) {
+                return;
+            }
+            let slice = window.slice(at);
+            let index = self.entries.partition_point(|(at, _)| window.slice(*at) < slice);
+            match self.entries.get_mut(index).filter(|(at, _)| window.slice(*at) == slice) {
+                Some(entry) => *entry = (entry.0.max(at), entry.1 + part),
+                None => self.entries.insert(index, (at, part)),
+            }
+            self.total += part;
+            count -= part;
+        }
+    }
+
+    /// Takes back the latest requests.
+    pub(crate) fn forgive(&mut self, mut count: u64) {
+        while count > 0
+            && let Some((_, last)) = self.entries.back_mut()
+        {
+            let part = count.min(*last);
+            (*last, self.total, count) = (*last - part, self.total - part, count - part);
+            self.entries.pop_back_if(|(_, last)| *last == 0);
         }
     }
 
@@ -208,6 +257,22 @@ impl KeyedWindows {
 
     pub(crate) fn refund(&self, key: HashedKey, window: &Window, count: u64, taken_at: Moment) {
         self.with_log(key, |log| log.erase(window, count, taken_at));
+    }
+
+    pub(crate) fn counted(&self, key: HashedKey, window: &Window, now: Moment) -> u64 {
+        self.with_log(key, |log| log.counted(window, now)).unwrap_or(0)
+    }
+
+    /// Each key's requests that still count, and when they were made.
+    pub(crate) fn entries(&self, window: &Window, now: Moment) -> Vec<(u64, u64, Moment)> {
+        let mut entries = Vec::new();
+        for shard in &self.shards {
+            for (key, log) in &mut shard.lock().logs {
+                log.expire(window, now);
+                entries.extend(log.entries.iter().map(|(at, count)| (*key, *count, *at)));
+            }
+        }
+        entries
     }
 
     /// Counts requests that another algorithm admitted.

@@ -32,6 +32,9 @@ pub(crate) struct Options {
     /// Serves /metrics, /ready and /live
     #[arg(long, default_value_t = 9090)]
     pub(crate) admin_port: u16,
+    /// Serves external.metrics.k8s.io to the API server. Off when absent
+    #[arg(long)]
+    pub(crate) external_metrics_port: Option<u16>,
     /// The chart's settings for injected sidecars, as JSON
     #[arg(long, env = "WEIR_SIDECAR", value_parser = |text: &str| serde_json::from_str::<Defaults>(text))]
     pub(crate) sidecar: Defaults,

@@ -1,7 +1,7 @@
 //! The operator's end of the control stream.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use hyper_util::service::TowerToHyperService;
@@ -16,11 +16,12 @@ use tracing::debug;
 use weir_protocol::wire::control_server::{Control, ControlServer};
 use weir_protocol::{FromSidecar, MAX_REPORT_BYTES, Push, ToSidecar, wire};
 
-use crate::fleet::{Attachment, Fleet, Planned, PodId};
+use crate::fleet::{Attachment, Desired, Fleet, Planned, PodId, SessionId};
 use crate::tls::{self, Identity};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
-/// The least time between two messages from one sidecar, so that none can hog the fleet's lock.
+const TICK: Duration = Duration::from_millis(100);
+/// The mean time between two messages from one sidecar, at least, so that none can hog the fleet's lock.
 const MESSAGE_GAP: Duration = Duration::from_millis(10);
 
 /// Tells which pod a bearer token belongs to.
@@ -46,55 +47,97 @@ pub struct Server {
 
 type Outbox = mpsc::Sender<Result<wire::ToSidecar, Status>>;
 
+/// Monotonic, so that a step of the wall clock can neither stall a budget nor refill it.
+fn now() -> Timestamp {
+    static START: LazyLock<(Instant, Timestamp)> =
+        LazyLock::new(|| (Instant::now(), Timestamp::now()));
+    START.1.saturating_add(START.0.elapsed()).unwrap_or(START.1)
+}
+
 impl Server {
     pub async fn serve(self, listener: TcpListener) {
         let identity = self.identity.clone();
-        let service = ControlServer::new(self).max_decoding_message_size(MAX_REPORT_BYTES);
-        tls::serve(listener, identity, TowerToHyperService::new(service)).await;
+        let service = ControlServer::new(self.clone()).max_decoding_message_size(MAX_REPORT_BYTES);
+        tokio::join!(
+            self.keep_time(),
+            tls::serve(listener, identity, TowerToHyperService::new(service))
+        );
+    }
+
+    async fn keep_time(&self) {
+        loop {
+            match *self.role.borrow() == Role::Leader {
+                true => self.fleet.lock().tick(now()),
+                false => self.fleet.lock().stand_by(now()),
+            }
+            sleep(TICK).await;
+        }
+    }
+
+    async fn speak(&self, attachment: &mut Attachment, outbox: Outbox) {
+        let Attachment { desired, shares, mail, .. } = attachment;
+        let mut sent: Option<Arc<Planned>> = None;
+        let mut authority = self.identity.watch_ca();
+        // The pod may have been created under an earlier one.
+        authority.mark_changed();
+        // A slow reader skips to the newest plan and shares.
+        while let Ok(room) = outbox.reserve().await {
+            let message = tokio::select! {
+                biased;
+                changed = desired.changed() => {
+                    let (Ok(()), Some(next)) = (changed, desired.borrow_and_update().clone()) else { return };
+                    let is_new = sent.replace(next.plan.clone()).is_none_or(|old| !Arc::ptr_eq(&old, &next.plan));
+                    ToSidecar::Push(self.push(next, is_new))
+                }
+                Ok(()) = shares.changed() => {
+                    let (serial, shares) = shares.borrow_and_update().clone();
+                    ToSidecar::Shares { serial, shares }
+                }
+                Ok(()) = authority.changed() => ToSidecar::Authority(authority.borrow_and_update().clone()),
+                Some(message) = mail.recv() => *message,
+            };
+            room.send(Ok(message.into_wire()));
+        }
+    }
+
+    fn push(&self, next: Desired, is_new_plan: bool) -> Push {
+        let owner = next.plan.policy_uid.as_deref().filter(|_| is_new_plan);
+        Push {
+            epoch: next.epoch,
+            signing_key: owner.and_then(|uid| self.identity.signing_key(uid)),
+            plan: is_new_plan.then_some(next.document),
+            is_terminating: next.is_terminating,
+            tuning: next.tuning,
+        }
+    }
+
+    async fn listen(&self, session: &SessionId, mut inbox: Streaming<wire::FromSidecar>) {
+        let mut paid_until = Instant::now();
+        while let Ok(Some(message)) = inbox.message().await {
+            if let Some(message) = FromSidecar::from_wire(message) {
+                self.fleet.lock().receive(session, message, now());
+            }
+            // A few messages may come together, and cost no timer.
+            paid_until = paid_until.max(Instant::now()) + MESSAGE_GAP;
+            if paid_until > Instant::now() + 8 * MESSAGE_GAP {
+                sleep(MESSAGE_GAP).await;
+            }
+        }
     }
 
     async fn attend(
-        mut self,
-        attachment: &mut Attachment,
-        mut inbox: Streaming<wire::FromSidecar>,
+        self,
+        mut attachment: Attachment,
+        inbox: Streaming<wire::FromSidecar>,
         outbox: Outbox,
     ) {
-        let (session, desired) = (&attachment.session, &mut attachment.desired);
-        let push = async {
-            let mut sent: Option<Arc<Planned>> = None;
-            // A slow reader skips to the newest plan.
-            while desired.changed().await.is_ok()
-                && let Ok(room) = outbox.reserve().await
-            {
-                let Some(next) = desired.borrow_and_update().clone() else { continue };
-                let is_new = sent.as_ref().is_none_or(|sent| !Arc::ptr_eq(sent, &next.plan));
-                let plan = is_new.then(|| next.plan.document.clone());
-                let owner = next.plan.policy_uid.as_deref().filter(|_| is_new);
-                let signing_key = owner.and_then(|uid| self.identity.signing_key(uid));
-                let push = Push {
-                    epoch: next.epoch,
-                    plan,
-                    signing_key,
-                    is_terminating: next.is_terminating,
-                    tuning: next.tuning,
-                };
-                room.send(Ok(ToSidecar::Push(push).into_wire()));
-                sent = Some(next.plan);
-            }
-        };
-        let listen = async {
-            while let Ok(Some(message)) = inbox.message().await {
-                if let Some(message) = FromSidecar::from_wire(message) {
-                    self.fleet.lock().receive(session, message, Timestamp::now());
-                }
-                sleep(MESSAGE_GAP).await;
-            }
-        };
+        let (session, mut role) = (attachment.session.clone(), self.role.clone());
         tokio::select! {
-            () = push => {}
-            () = listen => {}
-            _ = self.role.wait_for(|role| *role != Role::Leader) => {}
+            () = self.speak(&mut attachment, outbox) => {}
+            () = self.listen(&session, inbox) => {}
+            _ = role.wait_for(|role| *role != Role::Leader) => {}
         }
+        self.fleet.lock().detach(&session);
     }
 }
 
@@ -111,7 +154,6 @@ impl Control for Server {
         let token =
             header.and_then(|value| value.strip_prefix("Bearer ")).filter(|t| !t.is_empty());
         let token = token.ok_or_else(|| Status::unauthenticated("no bearer token"))?;
-        let pod = self.authenticator.identify(token).await?;
 
         let (outbox, messages) = mpsc::channel(1);
         let role = self.role.borrow().clone();
@@ -120,19 +162,15 @@ impl Control for Server {
             _ = outbox.try_send(Ok(ToSidecar::Leader(leader).into_wire()));
             return Ok(Response::new(messages.into()));
         }
+        let pod = self.authenticator.identify(token).await?;
         let first = timeout(HELLO_TIMEOUT, inbox.message()).await.unwrap_or(Ok(None))?;
         let Some(FromSidecar::Hello(hello)) = first.and_then(FromSidecar::from_wire) else {
             return Err(Status::invalid_argument("a stream must open with Hello"));
         };
         debug!(?pod, version = hello.version, "attached");
         let attachment = self.fleet.lock().attach(pod, hello);
-        let mut attachment = attachment.ok_or_else(|| Status::unavailable("pod not seen yet"))?;
-        let server = self.clone();
-        tokio::spawn(async move {
-            let fleet = server.fleet.clone();
-            server.attend(&mut attachment, inbox, outbox).await;
-            fleet.lock().detach(&attachment.session);
-        });
+        let attachment = attachment.ok_or_else(|| Status::unavailable("pod not seen yet"))?;
+        tokio::spawn(self.clone().attend(attachment, inbox, outbox));
         Ok(Response::new(messages.into()))
     }
 }

@@ -15,10 +15,14 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose
 use rcgen::{Issuer, KeyPair, KeyUsagePurpose};
 use ring::hmac;
 use rustls::ServerConfig;
-use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use time::OffsetDateTime;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 use weir_protocol::SigningKey;
@@ -56,7 +60,7 @@ impl Authority {
         Ok(Self { certificate: parameters.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
-    fn issue(&self, server_name: &str) -> Result<ServerConfig> {
+    fn issue(&self, server_name: &str) -> Result<CertifiedKey> {
         let key = KeyPair::from_pem(&self.key).context("reading the CA's key")?;
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, key).context("reading the CA")?;
         let mut parameters = parameters(vec![server_name.into()], LEAF_LIFETIME)?;
@@ -65,46 +69,72 @@ impl Authority {
         let key = KeyPair::generate()?;
         let leaf = parameters.signed_by(&key, &issuer)?;
         let key = PrivatePkcs8KeyDer::from(key.serialize_der());
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but is what kube uses"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_protocol_versions(&[&rustls::version::TLS13])?
-            .with_no_client_auth()
-            .with_single_cert(vec![leaf.der().clone()], key.into())?;
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(config)
+        Ok(CertifiedKey::from_der(vec![leaf.der().clone()], key.into(), &provider())?)
     }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is what kube uses")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn config(
+    leaf: &Arc<CertifiedKey>,
+    clients: Arc<dyn ClientCertVerifier>,
+) -> Result<Arc<ServerConfig>> {
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_client_cert_verifier(clients)
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(leaf.clone())));
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(Arc::new(config))
 }
 
 /// What new handshakes are served with. A leaf's key never leaves the process.
 #[derive(Default)]
-pub struct Identity(ArcSwapOption<Issued>);
+pub struct Identity {
+    issued: ArcSwapOption<Issued>,
+    ca: watch::Sender<String>,
+}
 
 struct Issued {
     ca: String,
+    leaf: Arc<CertifiedKey>,
     config: Arc<ServerConfig>,
     root_key: hmac::Key,
 }
 
 impl Identity {
     pub fn renew(&self, authority: &Authority, server_name: &str) -> Result<()> {
-        let config = Arc::new(authority.issue(server_name)?);
+        let leaf = Arc::new(authority.issue(server_name)?);
+        let config = config(&leaf, WebPkiClientVerifier::no_client_auth())?;
         let root_key = hmac::Key::new(hmac::HMAC_SHA256, authority.key.trim().as_bytes());
-        self.0.store(Some(Arc::new(Issued {
+        self.issued.store(Some(Arc::new(Issued {
             ca: authority.certificate.clone(),
+            leaf,
             config,
             root_key,
         })));
+        self.ca.send_if_modified(|ca| std::mem::replace(ca, authority.certificate.clone()) != *ca);
         Ok(())
+    }
+
+    /// For a port whose clients show certificates.
+    pub(crate) fn config_for(
+        &self,
+        clients: Arc<dyn ClientCertVerifier>,
+    ) -> Option<Arc<ServerConfig>> {
+        config(&self.issued.load().as_ref()?.leaf, clients).ok()
+    }
+
+    pub(crate) fn watch_ca(&self) -> watch::Receiver<String> {
+        self.ca.subscribe()
     }
 
     /// Derived from the CA's key, so that every replica agrees on it and nothing more is stored.
     pub fn signing_key(&self, policy_uid: &str) -> Option<SigningKey> {
         let tag = hmac::sign(
-            &self.0.load().as_ref()?.root_key,
+            &self.issued.load().as_ref()?.root_key,
             format!("cookies {policy_uid}").as_bytes(),
         );
         Some(SigningKey(tag.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()))
@@ -112,7 +142,7 @@ impl Identity {
 
     /// The PEM that a client must trust.
     pub fn ca(&self) -> Option<String> {
-        self.0.load().as_ref().map(|issued| issued.ca.clone())
+        self.issued.load().as_ref().map(|issued| issued.ca.clone())
     }
 }
 
@@ -138,6 +168,22 @@ where
     B: Body<Data: Send> + Send + 'static,
     B::Error: Into<Box<dyn std::error::Error + Send + Sync>>,
 {
+    let config = || identity.issued.load().as_ref().map(|issued| issued.config.clone());
+    serve_each(listener, config, move |_| service.clone()).await;
+}
+
+/// `service` gets the certificate of each connection's client, if it showed a good one.
+pub(crate) async fn serve_each<S, B>(
+    listener: TcpListener,
+    config: impl Fn() -> Option<Arc<ServerConfig>>,
+    service: impl Fn(Option<CertificateDer<'static>>) -> S + Clone + Send + 'static,
+) where
+    S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
+    S::Future: Send + 'static,
+    S::Error: Into<Box<dyn std::error::Error + Send + Sync>>,
+    B: Body<Data: Send> + Send + 'static,
+    B::Error: Into<Box<dyn std::error::Error + Send + Sync>>,
+{
     let mut http = Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(120));
     http.http2()
@@ -147,16 +193,18 @@ where
     let (http, room) = (Arc::new(http), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
     loop {
         let (socket, peer) = accept(&listener).await;
-        let (Some(issued), Ok(place)) = (identity.0.load_full(), room.clone().try_acquire_owned())
-        else {
+        let (Some(config), Ok(place)) = (config(), room.clone().try_acquire_owned()) else {
             continue;
         };
         let (http, service) = (http.clone(), service.clone());
         let converse = async move {
             let _place = place;
             socket.set_nodelay(true)?;
-            let handshake = TlsAcceptor::from(issued.config.clone()).accept(socket);
+            let handshake = Box::pin(TlsAcceptor::from(config).accept(socket));
             let socket = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??;
+            let certificate =
+                socket.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
+            let service = service(certificate);
             http.serve_connection(TokioIo::new(socket), service).await
         };
         tokio::spawn(async move {

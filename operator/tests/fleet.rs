@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use weir_limiter::plan::Cpu;
 use weir_limiter::{Plan, Report, Tuning};
 use weir_operator::fleet::*;
 use weir_policy::status::RateLimitPolicyStatus;
@@ -39,12 +40,13 @@ fn pod(id: &str) -> PodObject {
         is_ready: true,
         cpu_limit: Some(1.0),
         sidecar: Injection::Present(Sidecar { capture: Capture::Port, ports, sees_app: true }),
+        ..PodObject::default()
     }
 }
 
 fn hello() -> Hello {
     let capabilities = CAPABILITIES.iter().map(|name| name.to_string()).collect();
-    Hello { version: "test".into(), capabilities, tuning: Tuning::NONE }
+    Hello { version: "test".into(), capabilities, ..Hello::default() }
 }
 
 struct Rig {
@@ -268,4 +270,50 @@ fn a_pods_new_stream_voids_its_old_one() {
     rig.fleet.detach(&rig.sidecar.session);
     assert_eq!(new.desired.borrow().as_ref().unwrap().tuning, Tuning::NONE);
     assert_eq!(rig.fleet.sidecars().count(), 1);
+}
+
+#[test]
+fn an_older_sidecar_gets_edits_in_a_form_that_it_can_read_and_status_says_that_it_counts_alone() {
+    let old = Hello { capabilities: vec!["two-stages".into()], ..hello() };
+    let mut limited = policy("p", 1, "100/s");
+    limited.spec["limits"] = json!([{"name": "all", "rate": "5/s"}]);
+    let mut rig = Rig::new(limited.clone(), old);
+    let desired = rig.desired();
+    assert!(desired.plan.document.contains("Workload") && !desired.document.contains("scope"));
+    rig.acknowledge(None);
+    assert_eq!(rig.reasons(), "Accepted Enforced SidecarTooOld");
+
+    limited.spec["capacity"]["total"] = "100/s".into();
+    rig.fleet.apply_policy(PolicyObject { generation: 2, ..limited });
+    assert!(!rig.was_pushed());
+    assert_eq!(rig.reasons(), "Accepted SidecarTooOld Healthy");
+}
+
+#[test]
+fn status_warns_of_a_cpu_autoscaler_that_feedback_keeps_from_firing() {
+    let mut rig = Rig::programmed();
+    let cpu_requests = vec![("app".into(), 0.9), ("weir-sidecar".into(), 0.1)];
+    rig.fleet.apply_pod(PodObject {
+        workload: Some("Deployment/shop".into()),
+        cpu_requests,
+        ..pod("a")
+    });
+    let mut warns = |workload: &str, container: Option<&str>, amount, has_other_metrics| {
+        let cpu = vec![CpuTarget { container: container.map(Into::into), amount }];
+        let workload = workload.into();
+        rig.fleet.apply_autoscaler(AutoscalerObject {
+            name: name("hpa"),
+            workload,
+            cpu,
+            has_other_metrics,
+        });
+        rig.fleet.status_failed(name("p"));
+        rig.status_of("p").advice.concat().contains("hpa can never add a pod")
+    };
+    assert!(warns("Deployment/shop", None, Cpu::Share(0.7), false));
+    assert!(warns("Deployment/shop", None, Cpu::Cores(0.8), false));
+    assert!(!warns("Deployment/shop", Some("app"), Cpu::Share(0.7), false));
+    assert!(!warns("Deployment/shop", None, Cpu::Share(0.5), false));
+    assert!(!warns("Deployment/shop", None, Cpu::Share(0.7), true));
+    assert!(!warns("Deployment/other", None, Cpu::Share(0.7), false));
 }

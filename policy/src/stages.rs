@@ -16,6 +16,10 @@ fn capacity(spec: &RateLimitPolicySpec) -> (Option<f64>, Profile) {
     (capacity.map(|capacity| capacity.per_pod.per_second()), profile)
 }
 
+pub(crate) fn fleet_rate(spec: &RateLimitPolicySpec) -> Option<f64> {
+    Some(0.75 * spec.capacity.as_ref()?.total?.per_second())
+}
+
 pub(crate) fn leaky_bucket(
     spec: &RateLimitPolicySpec,
     warnings: &mut Vec<String>,

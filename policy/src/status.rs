@@ -23,7 +23,7 @@ pub struct RateLimitPolicyStatus {
     /// Each pod's parameters before feedback, whether written in the spec or derived.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub derived: Option<Parameters>,
-    /// The parameters in force in the pod that feedback holds lowest.
+    /// The parameters in force in the pod that feedback, or its share of `capacity.total`, holds lowest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effective: Option<Parameters>,
     /// The latest change by feedback, up or down.
@@ -52,6 +52,9 @@ pub struct Parameters {
     pub max_wait: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue_capacity: Option<i64>,
+    /// What all pods together let through, from `capacity.total`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_rate: Option<String>,
 }
 
 impl Parameters {
@@ -68,6 +71,7 @@ impl Parameters {
                 let millis = (queue.max_wait.as_secs_f64() * 1e3).round().max(1.0);
                 Span(std::time::Duration::from_millis(millis as u64)).to_string()
             }),
+            total_rate: plan.fleet_rate.map(per_second),
             queue_capacity: queue.map(|queue| queue.capacity().round() as i64),
         })
     }

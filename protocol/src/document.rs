@@ -1,16 +1,18 @@
 //! A plan as a JSON document: one format for the stream, the pod spec and the sidecar's cache.
 
 use weir_limiter::Plan;
-use weir_limiter::plan::Session;
+use weir_limiter::plan::{Scope, Session};
 
 use crate::Malformed;
 
 const TWO_STAGES: &str = "two-stages";
 const CLASSES: &str = "classes";
 const CONNECTIONS: &str = "connections";
+/// Shares and news on the stream, and all that counts across pods.
+pub const FLEET: &str = "fleet";
 
 /// What this build's sidecar can enforce.
-pub const CAPABILITIES: &[&str] = &[TWO_STAGES, CLASSES, CONNECTIONS];
+pub const CAPABILITIES: &[&str] = &[TWO_STAGES, CLASSES, CONNECTIONS, FLEET];
 
 /// The capabilities that a sidecar must have stated before it is sent `plan`.
 pub fn needs(plan: &Plan) -> Vec<&'static str> {
@@ -22,11 +24,26 @@ pub fn needs(plan: &Plan) -> Vec<&'static str> {
         || matches!(client.session, Some(Session::Jwt(_)));
     let has_connections = plan.connections != plain.connections
         || client.proxy_protocol != plain.client.proxy_protocol;
-    let needs = [(TWO_STAGES, true), (CLASSES, has_classes), (CONNECTIONS, has_connections)];
+    let has_fleet =
+        plan.fleet_rate.is_some() || plan.redis.is_some() || without_new_defaults(plan) != *plan;
+    let needs = [
+        (TWO_STAGES, true),
+        (CLASSES, has_classes),
+        (CONNECTIONS, has_connections),
+        (FLEET, has_fleet),
+    ];
     needs
         .into_iter()
         .filter_map(|(capability, is_needed)| is_needed.then_some(capability))
         .collect()
+}
+
+/// The plan as it was compiled before [`FLEET`], so that a policy that nobody has touched still
+/// reaches the sidecars that enforce it today.
+pub fn without_new_defaults(plan: &Plan) -> Plan {
+    let mut plan = plan.clone();
+    plan.limits.iter_mut().for_each(|limit| limit.scope = Scope::Pod);
+    plan
 }
 
 pub fn encode_plan(plan: &Plan) -> String {

@@ -3,6 +3,7 @@
 pub mod bootstrap;
 mod document;
 mod message;
+mod news;
 
 /// Generated from `proto/control.proto`.
 pub mod wire {
@@ -10,7 +11,7 @@ pub mod wire {
     tonic::include_proto!("weir.control.v1");
 }
 
-pub use document::{CAPABILITIES, decode_plan, encode_plan, needs};
+pub use document::{CAPABILITIES, FLEET, decode_plan, encode_plan, needs, without_new_defaults};
 pub use message::{FromSidecar, Hello, Push, SigningKey, ToSidecar};
 
 /// The audience of the token that a sidecar shows. It is worthless to the API server.

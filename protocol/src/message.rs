@@ -1,12 +1,14 @@
 //! The stream's messages as checked types. A pod can lie, so what comes up is clamped.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use weir_limiter::fleet::{Demand, News, Shares};
 use weir_limiter::{Report, Tuning};
 
 use crate::wire::{from_sidecar, to_sidecar};
-use crate::{Malformed, wire};
+use crate::{Malformed, news, wire};
 
 const MAX_TEXT_CHARS: usize = 256;
 const MAX_CAPABILITIES: usize = 64;
@@ -14,11 +16,13 @@ const MAX_COUNT: u64 = 1_000_000_000;
 const MAX_CORES: u32 = 4096;
 const LONGEST: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hello {
     pub version: String,
     pub capabilities: Vec<String>,
     pub tuning: Tuning,
+    pub shares: BTreeMap<String, f64>,
+    pub has_regulars: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +30,8 @@ pub enum FromSidecar {
     Hello(Hello),
     Ack { epoch: u64, error: Option<String> },
     Report { epoch: u64, report: Report },
+    News(News),
+    SharesAck(u64),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,6 +58,15 @@ impl std::fmt::Debug for SigningKey {
 pub enum ToSidecar {
     Push(Push),
     Leader(String),
+    Shares {
+        serial: u64,
+        shares: Shares,
+    },
+    News(Arc<News>),
+    /// Asks for [`weir_limiter::Gate::brief`].
+    Brief(u32),
+    /// A CA to trust too, as PEM.
+    Authority(String),
 }
 
 /// Bounded, and with no control characters, since it ends up in status and logs.
@@ -85,7 +100,11 @@ impl FromSidecar {
                     .map(|name| plain(name))
                     .collect(),
                 tuning: checked_tuning(hello.tuning).unwrap_or_default(),
+                shares: news::shares(hello.shares),
+                has_regulars: hello.has_regulars,
             }),
+            from_sidecar::Message::News(news) => Self::News(news::from_wire(news, true)),
+            from_sidecar::Message::SharesAck(serial) => Self::SharesAck(serial),
             from_sidecar::Message::Ack(ack) => {
                 Self::Ack { epoch: ack.epoch, error: ack.error.as_deref().map(plain) }
             }
@@ -104,6 +123,17 @@ impl FromSidecar {
                     node_cores: report.node_cores.clamp(1, MAX_CORES),
                     secret_trouble: report.secret_trouble.as_deref().map(plain),
                     foreign_traffic: report.foreign_traffic.as_deref().map(plain),
+                    demand: Demand {
+                        usual: news::amount(report.usual_demand),
+                        returning: news::amount(report.returning_demand),
+                        other: news::amount(report.other_demand),
+                    },
+                    asked: (report.asked.into_iter().take(MAX_CAPABILITIES))
+                        .map(|(name, asked)| (plain(&name), news::amount(asked)))
+                        .collect(),
+                    is_pressed: report.is_pressed,
+                    has_regulars: report.has_regulars,
+                    store_trouble: report.store_trouble.as_deref().map(plain),
                 },
             },
         })
@@ -111,11 +141,15 @@ impl FromSidecar {
 
     pub fn into_wire(self) -> wire::FromSidecar {
         let message = match self {
-            Self::Hello(Hello { version, capabilities, tuning }) => {
+            Self::News(news) => from_sidecar::Message::News(news::to_wire(&news)),
+            Self::SharesAck(serial) => from_sidecar::Message::SharesAck(serial),
+            Self::Hello(Hello { version, capabilities, tuning, shares, has_regulars }) => {
                 from_sidecar::Message::Hello(wire::Hello {
                     version,
                     capabilities,
                     tuning: wire_tuning(tuning),
+                    shares: shares.into_iter().collect(),
+                    has_regulars,
                 })
             }
             Self::Ack { epoch, error } => from_sidecar::Message::Ack(wire::Ack { epoch, error }),
@@ -133,6 +167,13 @@ impl FromSidecar {
                 node_cores: report.node_cores,
                 secret_trouble: report.secret_trouble,
                 foreign_traffic: report.foreign_traffic,
+                usual_demand: report.demand.usual,
+                returning_demand: report.demand.returning,
+                other_demand: report.demand.other,
+                asked: report.asked.into_iter().collect(),
+                is_pressed: report.is_pressed,
+                has_regulars: report.has_regulars,
+                store_trouble: report.store_trouble,
             }),
         };
         wire::FromSidecar { message: Some(message) }
@@ -152,6 +193,17 @@ impl ToSidecar {
                     .ok_or_else(|| Malformed("a push has no usable tuning".into()))?,
             })),
             Some(to_sidecar::Message::Leader(address)) => Some(Self::Leader(address)),
+            Some(to_sidecar::Message::Shares(wire::Shares { serial, pods, of, is_stale })) => {
+                Some(Self::Shares {
+                    serial,
+                    shares: Shares { pods, of: news::shares(of), is_stale },
+                })
+            }
+            Some(to_sidecar::Message::News(news)) => {
+                Some(Self::News(Arc::new(news::from_wire(news, false))))
+            }
+            Some(to_sidecar::Message::Brief(most)) => Some(Self::Brief(most)),
+            Some(to_sidecar::Message::Ca(pem)) => Some(Self::Authority(pem)),
             None => None,
         })
     }
@@ -166,6 +218,17 @@ impl ToSidecar {
                 tuning: wire_tuning(push.tuning),
             }),
             Self::Leader(address) => to_sidecar::Message::Leader(address),
+            Self::Shares { serial, shares: Shares { pods, of, is_stale } } => {
+                to_sidecar::Message::Shares(wire::Shares {
+                    serial,
+                    pods,
+                    of: of.into_iter().collect(),
+                    is_stale,
+                })
+            }
+            Self::News(news) => to_sidecar::Message::News(news::to_wire(&news)),
+            Self::Brief(most) => to_sidecar::Message::Brief(most),
+            Self::Authority(pem) => to_sidecar::Message::Ca(pem),
         };
         wire::ToSidecar { message: Some(message) }
     }
@@ -194,6 +257,11 @@ mod tests {
             node_cores: 8,
             secret_trouble: Some("missing".into()),
             foreign_traffic: Some("TLS".into()),
+            demand: Demand { usual: 1.0, returning: 2.0, other: 3.0 },
+            asked: vec![("search".into(), 4.0)],
+            is_pressed: true,
+            has_regulars: true,
+            store_trouble: Some("refused".into()),
         };
         let message = FromSidecar::Report { epoch: 9, report };
         assert_eq!(received(message.clone()), message);

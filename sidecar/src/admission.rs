@@ -10,13 +10,15 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tracing::{info, warn};
 use weir_limiter::caller::Invitation;
+use weir_limiter::fleet::Shares;
 use weir_limiter::{Answer, Bill, Gate, GateCounts, Outcome, Plan, PlanError, Refusal, Refuser};
-use weir_limiter::{Hold, Seed, Ticket, Tuning, Verdict, Visit};
+use weir_limiter::{Hold, Moment, Seed, Ticket, Tuning, Verdict, Visit};
 use weir_protocol::SigningKey;
 
 use crate::clock::Clock;
 use crate::load::Stats;
 use crate::secrets::SecretFolder;
+use crate::store::Store;
 
 const READ_SECRETS_EVERY: Duration = Duration::from_secs(1);
 
@@ -25,6 +27,9 @@ pub(crate) struct Admission {
     clock: Clock,
     /// Tells the pacer that its next deadline may have moved.
     changed: Notify,
+    /// Tells the control stream that the gate has urgent news.
+    news: Notify,
+    pub(crate) store: Arc<Store>,
     secrets: Mutex<SecretFolder>,
     stats: Arc<Stats>,
 }
@@ -50,7 +55,8 @@ impl Admission {
         let clock = Clock::start();
         let gate = Gate::new(Arc::default(), seed, clock.now())?;
         let secrets = Mutex::new(SecretFolder::new(secrets));
-        Ok(Self { gate, clock, changed: Notify::new(), secrets, stats })
+        let (changed, news, store) = Default::default();
+        Ok(Self { gate, clock, changed, news, store, secrets, stats })
     }
 
     pub(crate) fn install(&self, plan: Arc<Plan>, tuning: Tuning) -> Result<(), PlanError> {
@@ -60,6 +66,32 @@ impl Admission {
         self.changed.notify_one();
         self.report_secrets();
         Ok(())
+    }
+
+    pub(crate) fn now(&self) -> Moment {
+        self.clock.now()
+    }
+
+    pub(crate) fn set_shares(&self, shares: Shares) {
+        self.gate.set_shares(shares, self.clock.now());
+        self.changed.notify_one();
+    }
+
+    /// Safe to cancel.
+    pub(crate) async fn urgent_news(&self) {
+        while !self.gate.has_urgent_news() {
+            self.news.notified().await;
+        }
+    }
+
+    fn pass_on_news(&self) {
+        if self.gate.has_urgent_news() {
+            self.news.notify_one();
+        }
+    }
+
+    pub(crate) async fn tend_store(self: Arc<Self>) {
+        self.store.tend(|is_up| self.gate.set_store_is_up(is_up)).await;
     }
 
     pub(crate) fn set_signing_key(&self, key: SigningKey) {
@@ -73,6 +105,7 @@ impl Admission {
     }
 
     fn report_secrets(&self) {
+        self.store.aim(self.secrets.lock().store(&self.in_force().0));
         let trouble = self.gate.secret_trouble();
         let before = std::mem::replace(&mut *self.stats.secret_trouble.lock(), trouble.clone());
         match trouble {
@@ -113,12 +146,19 @@ impl Admission {
     }
 
     pub(crate) fn settle(&self, bill: &Bill, body_bytes: u64) {
-        self.gate.settle(bill, body_bytes, self.clock.now());
+        let mut draws = self.gate.settle(bill, body_bytes, self.clock.now());
+        draws.retain(|draw| draw.cost > 0.0);
+        if !draws.is_empty()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let store = self.store.clone();
+            runtime.spawn(async move { store.spend(&draws, true).await });
+        }
     }
 
     /// Passes both stages. `on_queued` is called if that takes a wait.
     pub(crate) async fn enter(
-        &self,
+        self: &Arc<Self>,
         head: &Parts,
         peer: IpAddr,
         on_queued: impl FnOnce(),
@@ -130,6 +170,7 @@ impl Admission {
             receiver = Some(outcome);
             sender
         });
+        self.pass_on_news();
         let (outcome, waited) = match (verdict, receiver) {
             (Verdict::Admitted(visit), _) => (Outcome::Admitted(visit), Duration::ZERO),
             (Verdict::Refused(refusal), _) => (Outcome::Refused(refusal), Duration::ZERO),
@@ -143,6 +184,12 @@ impl Admission {
                 return Ok(Permit { admission: self, visit: None });
             }
         };
+        let outcome = match outcome {
+            Outcome::Admitted(visit) if visit.needs_store() => {
+                Box::pin(self.consult_store(visit)).await
+            }
+            outcome => outcome,
+        };
         match outcome {
             Outcome::Admitted(visit) => {
                 self.stats.queue_wait.record(waited);
@@ -153,6 +200,31 @@ impl Admission {
                 Err(refusal)
             }
         }
+    }
+
+    /// With no answer, the pod's own verdict stands.
+    async fn consult_store(self: &Arc<Self>, visit: Visit) -> Outcome {
+        let draws = self.gate.draws(&visit);
+        if draws.iter().all(|draw| draw.is_shadow) {
+            // What is only being tried out delays nothing.
+            let admission = self.clone();
+            tokio::spawn(async move {
+                let answers = admission.store.spend(&draws, false).await;
+                admission.gate.note_shadow(&draws, &answers.unwrap_or_default());
+            });
+            return Outcome::Admitted(visit);
+        }
+        // The caller may leave meanwhile.
+        let mut permit = Permit { admission: self, visit: Some(visit) };
+        let answers = self.store.spend(&draws, false).await.unwrap_or_default();
+        let outcome = match permit.visit.take() {
+            Some(visit) => self.gate.conclude(visit, &answers, self.clock.now()),
+            None => Outcome::Refused(Refusal::new(Refuser::Queue, Duration::ZERO)),
+        };
+        if matches!(outcome, Outcome::Refused(_)) {
+            self.changed.notify_one();
+        }
+        outcome
     }
 
     /// Ends waits as they fall due. It sleeps while the queue is empty.
@@ -189,6 +261,7 @@ impl Permit<'_> {
         if has_waiters {
             changed.notify_one();
         }
+        self.admission.pass_on_news();
         bill
     }
 }

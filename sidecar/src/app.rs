@@ -38,7 +38,7 @@ impl Sidecar {
         raise_open_file_limit();
         let stats = Arc::new(Stats::default());
         let admission = Arc::new(Admission::new(stats.clone(), config.secrets)?);
-        let sampler = Sampler::new(stats.clone(), config.app);
+        let sampler = Sampler::new(stats.clone(), admission.clone(), config.app);
         let (draining, drained) = (CancellationToken::new(), CancellationToken::new());
         let connections = TaskTracker::new();
         let server = Arc::new(Server::new(
@@ -65,6 +65,7 @@ impl Sidecar {
         }
         requests.spawn(admission.clone().pace());
         chores.spawn(admission.clone().follow_secrets());
+        requests.spawn(admission.clone().tend_store());
 
         let admin =
             config.admin.map(|address| Listener::bind(address, chores.handle())).transpose()?;

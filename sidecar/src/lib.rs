@@ -20,8 +20,9 @@ mod sampled_log;
 mod secrets;
 mod slow;
 mod stamp;
+pub mod store;
 
 pub use app::{Sidecar, raise_open_file_limit};
 pub use command::main;
 pub use config::{AppProcesses, Config, Forward, OperatorLink, Source};
-pub use control::Connector;
+pub use control::{Connector, NEWS_GAP};

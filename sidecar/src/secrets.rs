@@ -12,6 +12,7 @@ use weir_limiter::plan::{Membership, Session};
 use weir_protocol::SigningKey;
 
 use crate::stamp::{Stamp, stamp};
+use crate::store::{Target, Wanted};
 
 /// A whole Secret is at most this large.
 const MAX_BYTES: u64 = 1 << 20;
@@ -34,7 +35,8 @@ fn wanted(plan: &Plan) -> impl Iterator<Item = &str> {
         Membership::KeysFrom(name) => Some(name.as_str()),
         Membership::Claim { .. } => None,
     });
-    lists.chain(key_set).chain([SIGNING_KEY])
+    let redis = plan.redis.iter().flat_map(|redis| redis.ca_from.iter().chain([&redis.url_from]));
+    lists.chain(key_set).chain(redis.map(String::as_str)).chain([SIGNING_KEY])
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
@@ -76,6 +78,22 @@ impl SecretFolder {
         }
         self.stamps = stamps;
         Some(self.secrets())
+    }
+
+    pub(crate) fn store(&self, plan: &Plan) -> Wanted {
+        let redis = plan.redis.as_ref().filter(|_| plan.shared_limits().next().is_some())?;
+        let file = |name: &String| {
+            self.files.get(name).ok_or_else(|| format!("the secret key {name:?} is missing"))
+        };
+        let target = || {
+            let url = String::from_utf8_lossy(file(&redis.url_from)?);
+            Ok(Target {
+                url: url.trim_start_matches('\u{feff}').trim().into(),
+                ca: redis.ca_from.as_ref().map(file).transpose()?.cloned(),
+                owner: redis.owner.clone(),
+            })
+        };
+        Some(target())
     }
 
     fn secrets(&self) -> Secrets {

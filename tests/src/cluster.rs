@@ -13,7 +13,7 @@ use crate::{check, eventually};
 
 pub const SYSTEM: &str = "weir-test-system";
 pub const OPERATOR: &str = "weir-test-operator";
-const RELEASE: &str = "weir-test";
+pub const RELEASE: &str = "weir-test";
 
 pub fn setting(name: &str) -> String {
     std::env::var(name)
@@ -45,23 +45,34 @@ pub fn get(namespace: &str, what: &[&str]) -> Value {
     serde_json::from_str(&run(namespace, &[&["get", "-o", "json"], what].concat())).unwrap()
 }
 
-/// Installs or upgrades the chart, and waits for exactly this many operator pods.
+pub fn helm(arguments: &[&str]) -> Command {
+    let mut helm = Command::new("helm");
+    helm.args(["--kube-context", &setting("WEIR_TEST_CONTEXT"), "-n", SYSTEM]).args(arguments);
+    helm
+}
+
+pub fn leader() -> String {
+    eventually("a leader", || {
+        let lease = get(SYSTEM, &["lease", OPERATOR]);
+        let holder = lease["spec"]["holderIdentity"].as_str().and_then(|id| id.split_once('@'));
+        holder.map(|(pod, _)| pod.into()).ok_or(lease.to_string())
+    })
+}
+
 pub fn helm_deploy(replicas: usize) {
+    helm_deploy_with(replicas, &[]);
+}
+
+/// Installs or upgrades the chart, and waits for exactly this many operator pods.
+pub fn helm_deploy_with(replicas: usize, values: &[&str]) {
     let image = setting("WEIR_TEST_IMAGE");
     let (repository, tag) = image.rsplit_once(':').expect("WEIR_TEST_IMAGE has a tag");
-    let mut helm = Command::new("helm");
-    helm.args([
-        "--kube-context",
-        &setting("WEIR_TEST_CONTEXT"),
-        "-n",
-        SYSTEM,
-        "upgrade",
-        "--install",
-    ])
-    .args([RELEASE, concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/weir")])
-    .args(["--create-namespace", "--wait", "--timeout", "3m"])
-    .args(["--set-string", &format!("image.repository={repository},image.tag={tag}")])
-    .args(["--set", &format!("operator.replicas={replicas}")]);
+    let mut helm = helm(&["upgrade", "--install", "--reset-values"]);
+    helm.args(values.iter().flat_map(|value| ["--set", value]))
+        .args([RELEASE, concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/weir")])
+        .args(["--create-namespace", "--wait", "--timeout", "3m"])
+        .args(["--set-string", &format!("image.repository={repository},image.tag={tag}")])
+        .args(["--set", &format!("operator.replicas={replicas}")]);
     output(&mut helm, "").unwrap();
     eventually("the operator's pods", || {
         let pods = run(SYSTEM, &["get", "pods", "-o", "name"]);
@@ -202,17 +213,35 @@ impl Shop {
 
     /// Starts `weir sample-load` against the Service. It yields each second as that ends.
     pub fn load(&self, options: &[&str]) -> impl Iterator<Item = Tally> + use<> {
-        let load = [
-            "exec",
-            "deployment/client",
-            "--",
-            "/weir",
-            "sample-load",
-            "http://shop/",
-            "--i-own-the-target",
-        ];
-        let lines = Process::spawn(kubectl(&self.namespace, &load).args(options));
+        self.load_at("http://shop/", options)
+    }
+
+    pub fn load_at(&self, url: &str, options: &[&str]) -> impl Iterator<Item = Tally> + use<> {
+        let lines = self.weir(&[&["sample-load", url, "--i-own-the-target"], options].concat());
         lines.map(|line| serde_json::from_str(&line).unwrap())
+    }
+
+    pub fn scale_to(&self, pods: usize) {
+        self.run(&["scale", "deployment/shop", "--replicas", &pods.to_string()]);
+    }
+
+    /// Those of the app's pods that are ready.
+    pub fn addresses(&self) -> Vec<String> {
+        let pods = get(&self.namespace, &["pods", "-l", "app=shop"]);
+        let is_ready = |pod: &&Value| {
+            let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+            pod["metadata"]["deletionTimestamp"].is_null()
+                && conditions.any(|c| c["type"] == "Ready" && c["status"] == "True")
+        };
+        let ready = pods["items"].as_array().unwrap().iter().filter(is_ready);
+        ready.map(|pod| pod["status"]["podIP"].as_str().unwrap().into()).collect()
+    }
+
+    /// Runs `weir` in the pod that load comes from.
+    pub fn weir(&self, arguments: &[&str]) -> Process {
+        Process::spawn(
+            kubectl(&self.namespace, &["exec", "deployment/client", "--", "/weir"]).args(arguments),
+        )
     }
 
     pub fn flood(&self, rate: u32, seconds: usize) -> Vec<Tally> {

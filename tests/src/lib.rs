@@ -3,6 +3,7 @@
 
 pub mod cluster;
 pub mod programs;
+pub mod redis;
 pub mod stream;
 
 use std::time::{Duration, Instant};

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
+use rustix::process::{Pid, Signal, kill_process};
 use weir_sidecar::{Config, Forward, Sidecar, Source};
 
 use crate::{check, eventually};
@@ -111,12 +112,32 @@ impl Listening {
         Self::start(Command::new(program).args(flags).arg(file), address)
     }
 
-    /// A line of `/proc/PID/status`, such as `VmRSS`.
-    pub fn mebibytes(&self, name: &str) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-        line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().unwrap() / 1024.0
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
+
+    pub fn mebibytes(&self, name: &str) -> f64 {
+        mebibytes(self.id(), name)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+}
+
+/// A line of `/proc/PID/status`, such as `VmRSS`.
+pub fn mebibytes(process: u32, name: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().unwrap() / 1024.0
+}
+
+/// Of the threads that the process has now, to the nanosecond.
+pub fn cpu_seconds(process: u32) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
+    let stats =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    stats.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
 }
 
 impl Drop for Listening {

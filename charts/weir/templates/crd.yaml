@@ -93,6 +93,18 @@ spec:
                     - API
                     - FlashSale
                     type: string
+                  total:
+                    description: >-
+                      What all pods together can take, such as the rate of their shared database. The
+                      fleet is held to 75% of it, divided by demand.
+                    pattern: >-
+                      (?i)^ *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*) *(r|req|requests?)? */
+                      *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*)?
+                      *(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: a rate needs a period, such as 100/s or 600/min
+                      rule: type(self) in [string]
                 required:
                 - perPod
                 type: object
@@ -568,8 +580,9 @@ spec:
                       - message: a rate needs a period, such as 100/s or 600/min
                         rule: type(self) in [string]
                     scope:
-                      description: "`Pod`: each pod counts for itself."
+                      description: "`Workload` (the default) counts across all selected pods. With `Pod`, each counts for itself."
                       enum:
+                      - Workload
                       - Pod
                       type: string
                   required:
@@ -588,6 +601,38 @@ spec:
                 - Shadow
                 - Bypass
                 type: string
+              redis:
+                description: A Redis or Valkey server, which makes `Workload` limits exact.
+                properties:
+                  caFrom:
+                    description: The server's CA as PEM, where it is not a public one.
+                    properties:
+                      secretKey:
+                        description: >-
+                          A key of the Secret `weir`, or of the one that the pod's `weir.dev/secret`
+                          names.
+                        maxLength: 253
+                        pattern: ^[-_A-Za-z0-9][-._A-Za-z0-9]*$
+                        type: string
+                    required:
+                    - secretKey
+                    type: object
+                  urlFrom:
+                    description: A URL such as `redis://:PASSWORD@HOST:6379/0`, or `rediss://` for TLS.
+                    properties:
+                      secretKey:
+                        description: >-
+                          A key of the Secret `weir`, or of the one that the pod's `weir.dev/secret`
+                          names.
+                        maxLength: 253
+                        pattern: ^[-_A-Za-z0-9][-._A-Za-z0-9]*$
+                        type: string
+                    required:
+                    - secretKey
+                    type: object
+                required:
+                - urlFrom
+                type: object
               routes:
                 description: >-
                   What requests cost, and their order in the queue. The first route that matches
@@ -850,9 +895,14 @@ spec:
                     type: string
                   tokenRate:
                     type: string
+                  totalRate:
+                    description: What all pods together let through, from `capacity.total`.
+                    type: string
                 type: object
               effective:
-                description: The parameters in force in the pod that feedback holds lowest.
+                description: >-
+                  The parameters in force in the pod that feedback, or its share of
+                  `capacity.total`, holds lowest.
                 properties:
                   burst:
                     format: int64
@@ -868,6 +918,9 @@ spec:
                     description: "The steady rate that reaches the app: the lower of the two stages' rates."
                     type: string
                   tokenRate:
+                    type: string
+                  totalRate:
+                    description: What all pods together let through, from `capacity.total`.
                     type: string
                 type: object
               lastCut:

@@ -53,6 +53,9 @@ spec:
         image: {{ include "weir.image" . | quote }}
         imagePullPolicy: {{ .Values.image.pullPolicy }}
         command: [/weir-operator, --name={{ include "weir.name" . }}]
+        {{- if (.Values.externalMetrics).enabled }}
+        args: [--external-metrics-port=9445]
+        {{- end }}
         env:
         - name: WEIR_NAMESPACE
           valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
@@ -67,6 +70,7 @@ spec:
         ports:
         - {name: webhook, containerPort: 9443}
         - {name: control, containerPort: 9444}
+        - {name: aggregated-api, containerPort: 9445}
         - {name: admin, containerPort: 9090}
         startupProbe:
           httpGet: {path: /ready, port: admin}
@@ -93,6 +97,9 @@ spec:
   ports:
   - {name: webhook, port: 443, targetPort: webhook}
   - {name: control, port: 9444, targetPort: control}
+  {{- if (.Values.externalMetrics).enabled }}
+  - {name: aggregated-api, port: 9445, targetPort: aggregated-api}
+  {{- end }}
 ---
 # The operator fills this with its CA. Running sidecars trust no other, so it outlives an uninstall.
 apiVersion: v1

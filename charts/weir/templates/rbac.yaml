@@ -18,6 +18,18 @@ rules:
 - apiGroups: [""]
   resources: [pods, services]
   verbs: [list, watch]
+- apiGroups: [autoscaling]
+  resources: [horizontalpodautoscalers]
+  verbs: [list, watch]
+{{- if (.Values.externalMetrics).enabled }}
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+- apiGroups: [apiregistration.k8s.io]
+  resources: [apiservices]
+  resourceNames: [v1beta1.external.metrics.k8s.io]
+  verbs: [get, patch]
+{{- end }}
 # For a namespace's Pod Security level.
 - apiGroups: [""]
   resources: [namespaces]

@@ -86,6 +86,7 @@ impl LocalOperator {
             is_ready: true,
             cpu_limit,
             sidecar: Injection::Present(sidecar),
+            ..PodObject::default()
         });
         Ok(OperatorLink {
             operator: self.endpoint.clone(),

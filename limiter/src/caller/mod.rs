@@ -19,12 +19,13 @@ use self::sessions::Sessions;
 pub(crate) use self::sessions::Verified;
 use self::signer::Holder;
 pub use self::signer::{COOKIE_LIFETIME, COOKIE_NAME, PASS_NAME, PUZZLE_BITS, PUZZLE_PARTS, solve};
+use crate::fleet::Vouch;
 use crate::key::HashedKey;
 use crate::plan::{Jwt, Membership, Session, Tier, When};
 use crate::request::Request;
 use crate::rules::Rules;
 use crate::standing::Proof;
-use crate::{Moment, Plan, Seed};
+use crate::{Moment, Plan, Seed, Tag};
 
 /// With `true`, the app vouches for the session that the request named or the response sets.
 /// With `false` it takes that back.
@@ -36,8 +37,8 @@ pub(crate) struct Caller {
     pub(crate) client: u64,
     pub(crate) proof: Proof,
     pub(crate) verified: Option<Verified>,
-    /// A hash of the session that it named, proven or not.
-    pub(crate) session: Option<u64>,
+    /// The session that it named, proven or not.
+    pub(crate) session: Option<Tag>,
 }
 
 /// How a refused caller can do better next time.
@@ -73,6 +74,10 @@ fn is_navigation(request: &Request) -> bool {
     request.head.method == Method::GET && mode.map_or_else(wants_html, |mode| mode == "navigate")
 }
 
+fn session_tag(credential: &[u8]) -> Tag {
+    Tag::of_text(b's', credential)
+}
+
 fn tier_of(tiers: &[Tier], fits: impl Fn(&Membership) -> bool) -> Option<u8> {
     tiers.iter().position(|tier| fits(&tier.membership)).and_then(|index| index.try_into().ok())
 }
@@ -101,19 +106,23 @@ impl Callers {
     ) -> Caller {
         let address = HashedKey::of_address(request, &self.seed);
         let (client, proof) = match self.solution(&rules.plan, request, now) {
-            Some(puzzle) => (self.seed.hash(puzzle), Proof::Solution),
+            Some(puzzle) => {
+                (self.seed.slot(Tag::of_text(b'p', &puzzle.to_be_bytes())), Proof::Solution)
+            }
             None if self.has_cookie(request, now) => (address.exact, Proof::Cookie),
             None => (address.exact, Proof::None),
         };
         let credential = rules.identifier().credential(request);
-        let session = credential.map(|credential| self.seed.hash(credential));
-        let verified = credential.zip(session).and_then(|(credential, hash)| {
+        let session = credential.map(session_tag);
+        let verified = credential.zip(session).and_then(|(credential, tag)| {
+            // What proves a caller is compared by a secret hash.
+            let hash = self.seed.hash(credential);
             let (client_rules, keyring) = (&rules.plan.client, self.keyring.load());
             let listed = tier_of(&client_rules.tiers, |membership| {
                 matches!(membership, Membership::KeysFrom(name) if keyring.lists(name, hash))
             });
             match &client_rules.session {
-                _ if listed.is_some() => Some(Verified { identity: hash, tier: listed }),
+                _ if listed.is_some() => Some(Verified { identity: tag, tier: listed }),
                 Some(Session::Jwt(wanted)) => {
                     let (keys, keys_hash) = keyring.key_set(&wanted.jwks_from)?;
                     let check = || {
@@ -129,11 +138,16 @@ impl Callers {
                     };
                     self.sessions.verify(key, address, familiarity, check, now)
                 }
-                _ => self.sessions.recall(hash, now).flatten(),
+                _ => self.sessions.recall(self.seed.slot(tag), now).flatten(),
             }
         });
         match verified {
-            Some(who) => Caller { client: who.identity, proof: Proof::Verified, verified, session },
+            Some(who) => Caller {
+                client: self.seed.slot(who.identity),
+                proof: Proof::Verified,
+                verified,
+                session,
+            },
             None => Caller { client, proof, verified, session },
         }
     }
@@ -148,7 +162,7 @@ impl Callers {
             matches!(membership, Membership::Claim { name, value }
                 if jwt::has_value(jwt::claim(claims, name), value))
         });
-        Some(Verified { identity: self.seed.hash(("claim", name)), tier })
+        Some(Verified { identity: Tag::of_text(b'c', name.as_bytes()), tier })
     }
 
     fn has_cookie(&self, request: &Request, now: Moment) -> bool {
@@ -187,14 +201,15 @@ impl Callers {
     }
 
     /// Acts on [`VOUCH_HEADER`] in a response. `session` is the request's.
+    /// Says whether other pods should hear of it.
     pub(crate) fn hear_app(
         &self,
         plan: &Plan,
-        session: Option<u64>,
+        session: Option<Tag>,
         response: &HeaderMap,
         now: Moment,
-    ) {
-        let Some(word) = response.get(VOUCH_HEADER) else { return };
+    ) -> bool {
+        let Some(word) = response.get(VOUCH_HEADER) else { return false };
         let is_good =
             ["true", "1"].iter().any(|yes| word.as_bytes().eq_ignore_ascii_case(yes.as_bytes()));
         // A login sets a new session. The one that the caller came with may be a stranger's.
@@ -206,10 +221,21 @@ impl Callers {
                 pairs.find_map(|pair| crate::request::cookie_value(pair, name))
             }
             Some(Session::Cookie(_) | Session::Header(_)) => None,
-            Some(Session::Jwt(_)) | None => return,
+            Some(Session::Jwt(_)) | None => return false,
         };
-        if let Some(session) = issued.map(|value| self.seed.hash(value)).or(session) {
-            self.sessions.vouch(session, is_good, now);
-        }
+        let Some(session) = issued.map(session_tag).or(session) else { return false };
+        self.sessions.vouch(self.seed.slot(session), session, is_good, now)
+    }
+
+    pub(crate) fn take_new_vouches(&self, most: usize) -> Vec<Vouch> {
+        self.sessions.take_new_vouches(most)
+    }
+
+    pub(crate) fn vouches(&self, most: usize, now: Moment) -> Vec<Vouch> {
+        self.sessions.vouches(most, &self.seed, now)
+    }
+
+    pub(crate) fn hear_vouch(&self, vouch: Vouch, now: Moment) {
+        self.sessions.hear(self.seed.slot(vouch.session), vouch, now);
     }
 }

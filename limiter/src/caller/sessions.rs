@@ -5,16 +5,19 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::bucket::{Bucket, Refill};
+use crate::fleet::Vouch;
 use crate::key::HashedKey;
 use crate::keyed_buckets::KeyedBuckets;
 use crate::table::Table;
-use crate::{Cost, Moment};
+use crate::{Cost, Moment, Seed, Tag};
 
 /// At 40 bytes each: 2.5 MiB.
 const MAX_SESSIONS: usize = 1 << 16;
 /// A bad token is not checked again for this long.
 const REJECTED_FOR: Duration = Duration::from_secs(10);
 const VOUCHED_FOR: Duration = Duration::from_secs(3600);
+/// Vouches that wait to be told to other pods.
+const MAX_UNTOLD: usize = 4096;
 /// Failed checks a second, and their burst. Signatures are dear, and forgeries are free.
 const FAILURES: (f64, f64) = (50.0, 50.0);
 const FAILURES_PER_ADDRESS: (f64, f64) = (1.0, 10.0);
@@ -22,7 +25,7 @@ const FAILURES_PER_ADDRESS: (f64, f64) = (1.0, 10.0);
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Verified {
     /// Never zero.
-    pub(crate) identity: u64,
+    pub(crate) identity: Tag,
     /// An index into the plan's tiers.
     pub(crate) tier: Option<u8>,
 }
@@ -37,6 +40,7 @@ struct Checked {
 
 pub(super) struct Sessions {
     checked: Mutex<Table<Checked>>,
+    untold: Mutex<Vec<Vouch>>,
     refills: [Refill; 2],
     by_address: KeyedBuckets,
     /// For anyone, for those with Weir's cookie, and for known clients. So forgers can lock out the
@@ -50,6 +54,7 @@ impl Sessions {
             checked: Mutex::new(Table::new(MAX_SESSIONS)),
             refills: [FAILURES, FAILURES_PER_ADDRESS]
                 .map(|(rate, burst)| Refill::new(rate, burst, now)),
+            untold: Mutex::default(),
             by_address: KeyedBuckets::default(),
             budgets: Default::default(),
         }
@@ -60,11 +65,11 @@ impl Sessions {
         let mut table = self.checked.lock();
         let checked = table.get_mut(key).filter(|checked| now < checked.until)?;
         checked.last_used = now;
-        Some(Some(checked.as_whom).filter(|verified| verified.identity != 0))
+        Some(Some(checked.as_whom).filter(|verified| verified.identity.0 != 0))
     }
 
     fn remember(&self, key: u64, as_whom: Verified, until: Moment, now: Moment) {
-        let worth = |checked: &Checked| match (now < checked.until, checked.as_whom.identity) {
+        let worth = |checked: &Checked| match (now < checked.until, checked.as_whom.identity.0) {
             (false, _) => 0.0,
             (true, 0) => 1e-9,
             (true, _) => 1.0 / (1.0 + now.seconds_since(checked.last_used)),
@@ -72,17 +77,46 @@ impl Sessions {
         *self.checked.lock().entry(key, worth) = Checked { as_whom, until, last_used: now };
     }
 
-    pub(super) fn vouch(&self, session: u64, is_good: bool, now: Moment) {
-        if is_good {
-            self.remember(
-                session,
-                Verified { identity: session, tier: None },
-                now + VOUCHED_FOR,
-                now,
-            );
-        } else if let Some(checked) = self.checked.lock().get_mut(session) {
+    /// Says whether that is news. An app may well vouch in every response.
+    pub(super) fn vouch(&self, slot: u64, session: Tag, is_good: bool, now: Moment) -> bool {
+        let left = self.checked.lock().get(slot).map_or(Duration::ZERO, |old| old.until.since(now));
+        if is_good && left > VOUCHED_FOR * 5 / 6 {
+            return false;
+        }
+        let vouch = Vouch { session, length: if is_good { VOUCHED_FOR } else { Duration::ZERO } };
+        self.hear(slot, vouch, now);
+        let mut untold = self.untold.lock();
+        let is_news = (is_good || !left.is_zero()) && untold.len() < MAX_UNTOLD;
+        untold.extend(is_news.then_some(vouch));
+        is_news
+    }
+
+    pub(super) fn hear(&self, slot: u64, Vouch { session, length }: Vouch, now: Moment) {
+        if !length.is_zero() {
+            let until = now + length.min(VOUCHED_FOR);
+            self.remember(slot, Verified { identity: session, tier: None }, until, now);
+        } else if let Some(checked) = self.checked.lock().get_mut(slot) {
             checked.until = now;
         }
+    }
+
+    pub(super) fn take_new_vouches(&self, most: usize) -> Vec<Vouch> {
+        let mut untold = self.untold.lock();
+        let count = most.min(untold.len());
+        untold.drain(..count).collect()
+    }
+
+    pub(super) fn vouches(&self, most: usize, seed: &Seed, now: Moment) -> Vec<Vouch> {
+        let table = self.checked.lock();
+        // A token's verdict is kept under another key than its bearer's.
+        let vouched = table.iter().filter(|(slot, checked)| {
+            checked.until > now && *slot == seed.slot(checked.as_whom.identity)
+        });
+        let vouch = |(_, checked): (u64, &Checked)| Vouch {
+            session: checked.as_whom.identity,
+            length: checked.until.since(now),
+        };
+        vouched.take(most).map(vouch).collect()
     }
 
     /// Runs `check` at most once for each `key`, and not at all while too many checks have failed.

@@ -44,6 +44,11 @@ pub struct Plan {
     pub challenge: Challenge,
     #[serde(skip_serializing_if = "is_default")]
     pub connections: Connections,
+    /// What all pods together may send to the app, per second.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fleet_rate: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub redis: Option<Redis>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -55,6 +60,20 @@ impl Plan {
     pub fn pod_rate(&self) -> Option<f64> {
         let tokens = self.token_bucket.map(|bucket| bucket.rate);
         tokens.into_iter().chain(self.leaky_bucket.map(|queue| queue.rate)).reduce(f64::min)
+    }
+
+    /// `tuning`, held further to a pod's `share` of the fleet's rate.
+    pub fn within_share(&self, tuning: Tuning, share: f64) -> Tuning {
+        let (Some(fleet), Some(pod)) = (self.fleet_rate, self.pod_rate()) else { return tuning };
+        let part = (fleet * share / (pod * tuning.rate)).min(1.0);
+        let page_load = self.token_bucket.map_or(1.0, |bucket| (PAGE_LOAD / bucket.burst).min(1.0));
+        Tuning { rate: tuning.rate * part, burst: tuning.burst * part.max(page_load) }
+    }
+
+    /// Those that count across pods.
+    pub fn shared_limits(&self) -> impl Iterator<Item = &Limit> {
+        let is_on = |limit: &&Limit| ![self.mode, limit.mode].contains(&Mode::Bypass);
+        self.limits.iter().filter(|limit| limit.scope == Scope::Workload).filter(is_on)
     }
 }
 
@@ -147,6 +166,38 @@ pub struct Limit {
     pub period: Duration,
     pub burst: f64,
     pub mode: Mode,
+    #[serde(skip_serializing_if = "is_default")]
+    pub scope: Scope,
+}
+
+impl Limit {
+    pub fn per_second(&self) -> f64 {
+        self.count / self.period.as_secs_f64()
+    }
+
+    pub fn is_keyed(&self) -> bool {
+        let Key { per, headers, query, cookies } = &self.key;
+        !(per.is_empty() && headers.is_empty() && query.is_empty() && cookies.is_empty())
+    }
+}
+
+// A policy's default is `Workload`. A plan that does not say is from before there was a choice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Scope {
+    Workload,
+    #[default]
+    Pod,
+}
+
+/// Where `Workload` limits are counted exactly.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Redis {
+    /// Keys of the pod's Secret.
+    pub url_from: String,
+    pub ca_from: Option<String>,
+    /// Part of every Redis key: the policy's UID, or with no operator its name.
+    pub owner: String,
 }
 
 /// Every condition that is set must hold. Within `methods`, `hosts` and `tiers`, any entry will do.

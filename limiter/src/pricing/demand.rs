@@ -52,6 +52,17 @@ impl Demand {
         self.calm / self.calm_seconds.max(1.0)
     }
 
+    /// Per second: at calm prices, and with nothing learned.
+    pub(super) fn calm_rates(&self) -> (f64, f64) {
+        (self.calm_rate(), self.calm_plain / self.calm_seconds.max(1.0))
+    }
+
+    pub(super) fn adopt(&mut self, (priced, plain): (f64, f64)) {
+        self.calm_seconds = CALM_MEMORY / 4.0;
+        self.calm = priced.min(2.0 * self.rate) * self.calm_seconds;
+        self.calm_plain = plain.min(self.rate) * self.calm_seconds;
+    }
+
     fn is_above_calm(&self, demand: &Fading, now: Moment) -> bool {
         demand.sum(self.memory(), now) / self.memory() > self.calm_rate() * SURGE + self.rate / 50.0
     }

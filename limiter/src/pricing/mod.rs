@@ -3,6 +3,7 @@
 //! Q is measured on the usual mix of requests, so in calm times each counts as 1. What is learned
 //! here applies only once demand has surged, and only to demand that calm times did not show.
 
+mod baseline;
 mod demand;
 mod route_keys;
 mod workload;

@@ -2,8 +2,8 @@
 
 use std::hash::Hasher;
 
-use crate::Seed;
 use crate::request::Request;
+use crate::{Seed, Tag};
 
 const MAX_SEGMENTS: usize = 6;
 const MAX_PARAMETERS: usize = 16;
@@ -17,7 +17,7 @@ pub(super) const UNSEEN: u64 = 1;
 
 impl RouteKeys {
     pub(crate) fn of(request: &Request, seed: &Seed) -> Self {
-        let mut hasher = seed.hasher();
+        let mut hasher = Tag::hasher();
         hasher.write(request.head.method.as_str().as_bytes());
         let mut first = None;
         for segment in request.path().split(|byte| *byte == b'/').skip(1).take(MAX_SEGMENTS) {
@@ -34,7 +34,7 @@ impl RouteKeys {
             hasher.write_u8(b'&');
         }
         let whole = query.map_or(path, |_| hasher.finish());
-        Self([whole, path, first.unwrap_or(path)].map(|key| key.max(UNSEEN + 1)))
+        Self([whole, path, first.unwrap_or(path)].map(|hash| seed.slot(Tag(hash)).max(UNSEEN + 1)))
     }
 
     pub(super) fn coarsest(self) -> u64 {

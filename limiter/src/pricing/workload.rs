@@ -82,7 +82,7 @@ impl Workload {
         }
     }
 
-    pub(super) fn note_quick_answer(&mut self) {
+    pub(crate) fn note_quick_answer(&mut self) {
         self.awaited_since = None;
     }
 }

@@ -80,7 +80,17 @@ pub(super) struct Conduct {
     failures: Share,
     /// Traits that it showed in calm times. API clients are machines, and that is no fault.
     habits: Traits,
-    is_banned: bool,
+    sentence: Sentence,
+}
+
+/// What `held_until` is the end of.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Sentence {
+    #[default]
+    Throttle,
+    Ban,
+    /// A ban on the word of one other pod. It holds only once the client is out of line here too.
+    Hearsay,
 }
 
 impl Conduct {
@@ -120,11 +130,28 @@ impl Conduct {
 
     /// The time that is left of a ban.
     pub(super) fn ban(&self, now: Moment) -> Option<Duration> {
-        (self.is_banned && now < self.held_until).then(|| self.held_until.since(now))
+        (self.sentence == Sentence::Ban && now < self.held_until)
+            .then(|| self.held_until.since(now))
     }
 
     pub(super) fn impose_ban(&mut self, length: Duration, now: Moment) {
-        (self.is_banned, self.held_until) = (true, now + length);
+        (self.sentence, self.held_until) = (Sentence::Ban, now + length);
+    }
+
+    pub(super) fn hear_of_ban(&mut self, length: Duration, now: Moment) {
+        if self.ban(now).is_none() {
+            (self.sentence, self.held_until) = (Sentence::Hearsay, now + length);
+        }
+    }
+
+    pub(super) fn is_accused(&self, now: Moment) -> bool {
+        self.sentence != Sentence::Throttle && now < self.held_until
+    }
+
+    pub(super) fn believe_hearsay(&mut self) {
+        if self.sentence == Sentence::Hearsay {
+            self.sentence = Sentence::Ban;
+        }
     }
 
     /// Spends from a bucket that is smaller for each trait, and empty from the third.
@@ -132,12 +159,14 @@ impl Conduct {
         let Some((rate, burst)) = THROTTLES.get(traits.count().saturating_sub(1)) else {
             return Err(Duration::from_secs(10));
         };
-        let paid_at = if self.is_banned { now } else { self.held_until.max(now) };
+        let paid_at =
+            if self.sentence == Sentence::Throttle { self.held_until.max(now) } else { now };
         let wait = paid_at.since(now + Duration::from_secs_f64((burst - 1.0) / rate));
         if !wait.is_zero() {
             return Err(wait);
         }
-        (self.is_banned, self.held_until) = (false, paid_at + Duration::from_secs_f64(1.0 / rate));
+        (self.sentence, self.held_until) =
+            (Sentence::Throttle, paid_at + Duration::from_secs_f64(1.0 / rate));
         Ok(())
     }
 }

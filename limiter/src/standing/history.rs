@@ -1,8 +1,9 @@
 //! One client's recent demand, against what it asked for in calm times.
 
 use super::conduct::{Conduct, Share};
-use crate::Moment;
 use crate::fading::fade;
+use crate::fleet::Regular;
+use crate::{Moment, Tag};
 
 // Times are in seconds.
 /// On the calm clock. One served request keeps a client known for half an hour.
@@ -111,6 +112,21 @@ impl History {
         self.last_served = ticks(calm);
     }
 
+    /// `None` unless the client is known.
+    pub(super) fn summary(&self, client: Tag, calm: Moment) -> Option<Regular> {
+        let (Earned { age, served, .. }, (_, peak)) = (self.earned(calm)?, self.faded(calm)?);
+        Some(Regular { client, served: served as f32, peak: peak as f32, age: age as f32 })
+    }
+
+    /// Takes another pod's history of this client, if that is the longer one.
+    pub(super) fn adopt(&mut self, regular: &Regular, calm: Moment) {
+        if self.earned(calm).is_none_or(|earned| earned.served < regular.served.into()) {
+            (self.served, self.peak) = (regular.served, regular.peak.min(regular.served));
+            self.last_served = ticks(calm);
+            self.first_served = ticks(calm).saturating_sub((f64::from(regular.age) / TICK) as u32);
+        }
+    }
+
     /// The flood's own clients are away then.
     pub(super) fn comes_in_lulls(&self) -> bool {
         self.lulls.is_above(80)
@@ -123,7 +139,7 @@ impl History {
     /// To the table. No number of strangers outweighs a client that has been served.
     pub(super) fn worth(&self, calm: Moment, now: Moment) -> f64 {
         let recency = 1.0 - now.seconds_since(self.last_seen) / STRANGER_MEMORY;
-        let ban = if self.conduct.ban(now).is_some() { 0.5 } else { 0.0 };
+        let ban = if self.conduct.is_accused(now) { 0.5 } else { 0.0 };
         self.faded(calm).map_or(recency * FORGOTTEN / 2.0, |(served, _)| served).max(ban)
     }
 }

@@ -4,6 +4,7 @@ mod conduct;
 mod crowds;
 mod history;
 mod pressure;
+mod sharing;
 
 use std::time::Duration;
 
@@ -19,6 +20,8 @@ use crate::{Cost, Moment, Plan};
 
 /// At 64 bytes each: 16 MiB.
 pub const MAX_CLIENTS: usize = 1 << 18;
+/// Bans that wait to be told to other pods.
+const MAX_UNTOLD: usize = 8192;
 /// Below this share of an allowance, differences in demand are chance, and seniority decides.
 const NOISE: f64 = 0.3;
 /// How far a long and full history makes up for asking more than it shows.
@@ -54,6 +57,7 @@ pub(crate) struct Assessment {
     pub(crate) standing: Standing,
     /// The wait that a throttle or a ban imposes.
     pub(crate) sanction: Option<Duration>,
+    pub(crate) is_new_ban: bool,
 }
 
 #[derive(Debug)]
@@ -65,6 +69,7 @@ pub(crate) struct Standings {
     first_served: Option<Moment>,
     has_regulars: bool,
     pub(crate) bans: u64,
+    untold_bans: Vec<(u64, Duration)>,
 }
 
 /// In full, one costly request would put a regular out of line. A flood of them still shows.
@@ -110,6 +115,7 @@ impl Default for Standings {
             first_served: None,
             has_regulars: false,
             bans: 0,
+            untold_bans: Vec::new(),
         }
     }
 }
@@ -201,6 +207,10 @@ impl Standings {
         }
 
         let may_be_banned = behavior.action == Action::Ban && is_judged;
+        if !is_usual && class != Class::Trusted {
+            history.conduct.believe_hearsay();
+        }
+        let mut is_new_ban = false;
         let mut sanction = history.conduct.ban(now).filter(|_| may_be_banned);
         if is_pressed && is_judged && !is_usual && class != Class::Trusted && sanction.is_none() {
             let hammering = (pod_rate / 2.0).max(20.0).max(5.0 * allowed_rate) * DEMAND_MEMORY;
@@ -213,7 +223,11 @@ impl Standings {
                 class = Class::Suspect;
             }
             sanction = punish(&mut history.conduct, traits, demand, plan, now);
-            self.bans += u64::from(may_be_banned && history.conduct.ban(now).is_some());
+            is_new_ban = may_be_banned && history.conduct.ban(now).is_some();
+            self.bans += u64::from(is_new_ban);
+            if is_new_ban && self.untold_bans.len() < MAX_UNTOLD {
+                self.untold_bans.push((seen.client, behavior.ban_for));
+            }
         } else if sanction.is_some() {
             class = Class::Suspect;
         }
@@ -222,7 +236,7 @@ impl Standings {
         });
         let rank = excess.max(NOISE).ln() - seniority + f64::from(company.crowds) * CROWD_PENALTY;
         let standing = Standing { class, lane, rank: (rank * RANK_STEPS) as i32, is_usual };
-        Assessment { standing, sanction }
+        Assessment { standing, sanction, is_new_ban }
     }
 
     /// Records the app's answer. `cost` is what [`Self::assess`] was told, and `held` is what the

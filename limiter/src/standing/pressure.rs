@@ -9,6 +9,9 @@ use crate::fading::Fading;
 const HOLD: Duration = Duration::from_secs(10);
 const LULL_REQUESTS: f64 = 8.0;
 
+/// The calm clock starts here, so that it has a past for the histories of other pods.
+const CALM_START: Duration = Duration::from_secs(86_400);
+
 #[derive(Debug, Default)]
 pub(super) struct Pressure {
     refusals: Fading,
@@ -34,7 +37,7 @@ impl Pressure {
         let last = self.last_tick.unwrap_or(now);
         self.last_tick = Some(last.max(now));
         self.calm = self.calm + now.since(last.max(self.until));
-        self.calm
+        self.calm + CALM_START
     }
 
     /// `rate` is the pod's, per second. One stray refusal is no pressure; a run of them is.

@@ -2,12 +2,10 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::Full;
+use http::{Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -15,13 +13,14 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
+use serde_json::json;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
 
+use super::demand::{self, Demands};
+use super::reply::{JSON, Reply, TEXT, reply};
 use crate::control::Role;
-use crate::fleet::Fleet;
 use crate::tls::accept;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -29,16 +28,15 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub(super) type RetuneCounts = Family<[(&'static str, &'static str); 1], Counter>;
 
 pub(super) struct Admin {
-    fleet: Arc<Mutex<Fleet>>,
-    role: watch::Receiver<Role>,
+    demands: Demands,
     retunes: RetuneCounts,
     /// What readiness still waits for.
     pending: Mutex<Option<&'static str>>,
 }
 
 impl Admin {
-    pub(super) fn new(fleet: Arc<Mutex<Fleet>>, role: watch::Receiver<Role>) -> Self {
-        Self { fleet, role, retunes: Family::default(), pending: Mutex::new(Some("starting")) }
+    pub(super) fn new(demands: Demands) -> Self {
+        Self { demands, retunes: Family::default(), pending: Mutex::new(Some("starting")) }
     }
 
     pub(super) fn set_pending(&self, step: Option<&'static str>) {
@@ -62,24 +60,30 @@ impl Admin {
         }
     }
 
-    fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
+    fn answer(&self, request: &Request<Incoming>) -> Reply {
         let pending = *self.pending.lock();
         let (status, kind, body) = match (request.uri().path(), pending) {
-            ("/ready", Some(step)) => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", step.into()),
-            ("/ready" | "/live", _) => (StatusCode::OK, "text/plain", "ok\n".into()),
+            ("/ready", Some(step)) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, step.into()),
+            ("/ready" | "/live", _) => (StatusCode::OK, TEXT, "ok\n".into()),
             ("/metrics", _) => (StatusCode::OK, OPEN_METRICS, self.metrics()),
-            _ => (StatusCode::NOT_FOUND, "text/plain", "try /metrics, /ready or /live\n".into()),
+            (demand::PATH, _) => (StatusCode::OK, JSON, json!(self.demands.own()).to_string()),
+            _ => (StatusCode::NOT_FOUND, TEXT, "try /metrics, /ready or /live\n".into()),
         };
-        let mut response = Response::new(body.into());
-        *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-        response
+        reply(status, kind, body)
     }
 
     fn metrics(&self) -> String {
-        let mut registry = Registry::with_prefix("weir_operator");
-        let is_leader = *self.role.borrow() == Role::Leader;
-        let fleet = self.fleet.lock();
+        let mut all = Registry::with_prefix("weir");
+        let demands = Family::<[(&str, String); 2], Gauge<f64, AtomicU64>>::default();
+        for demand in self.demands.own() {
+            let labels = [("namespace", demand.namespace), ("policy", demand.policy)];
+            demands.get_or_create(&labels).set(demand.pods);
+        }
+        all.register("demand_pods", "Pods that the demand of real users would fill", demands);
+
+        let registry = all.sub_registry_with_prefix("operator");
+        let is_leader = *self.demands.role.borrow() == Role::Leader;
+        let fleet = self.demands.fleet.lock();
         for (name, help, value) in [
             ("leader", "1 on the replica that owns the streams", usize::from(is_leader)),
             ("policies", "RateLimitPolicy objects", fleet.policy_count()),
@@ -91,7 +95,7 @@ impl Admin {
         registry.register("retunes", "Changes of a pod's rate or burst", self.retunes.clone());
         let mut page = String::new();
         // Writing to a String cannot fail.
-        _ = prometheus_client::encoding::text::encode(&mut page, &registry);
+        _ = prometheus_client::encoding::text::encode(&mut page, &all);
         page
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps the CA in its Secret, a fresh leaf in memory, and the webhook's `caBundle` in step.
+//! Keeps the CA in its Secret, a fresh leaf in memory, and each `caBundle` in step.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
@@ -15,6 +16,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::call;
+use super::external::API_SERVICE;
 use crate::command::Options;
 use crate::tls::{Authority, Identity};
 
@@ -26,6 +28,8 @@ const PRIVATE_KEY: &str = "ca.key";
 pub(super) struct Certificates {
     secrets: Api<Secret>,
     webhooks: Api<MutatingWebhookConfiguration>,
+    /// `None` unless the operator serves external metrics.
+    api_services: Option<Api<APIService>>,
     name: String,
     server_name: String,
     identity: Arc<Identity>,
@@ -43,6 +47,7 @@ impl Certificates {
         Self {
             secrets: Api::namespaced(client.clone(), &options.namespace),
             webhooks: Api::all(client.clone()),
+            api_services: options.external_metrics_port.map(|_| Api::all(client.clone())),
             name: options.name.clone(),
             server_name,
             identity,
@@ -116,6 +121,13 @@ impl Certificates {
         if !outdated.is_empty() {
             let patch = Patch::Strategic(json!({"webhooks": outdated}));
             call(self.webhooks.patch(&self.name, &PatchParams::default(), &patch)).await?;
+        }
+        if let Some(services) = &self.api_services
+            && call(services.get(API_SERVICE)).await?.spec.and_then(|s| s.ca_bundle).as_ref()
+                != Some(&bundle)
+        {
+            let patch = Patch::Merge(json!({"spec": {"caBundle": bundle}}));
+            call(services.patch(API_SERVICE, &PatchParams::default(), &patch)).await?;
         }
         Ok(())
     }

@@ -2,9 +2,12 @@
 
 mod admin;
 mod certificates;
+mod demand;
+mod external;
 mod lease;
 mod objects;
 mod publish;
+mod reply;
 mod review;
 mod watch;
 mod webhook;
@@ -23,6 +26,7 @@ use tracing::info;
 
 use self::admin::Admin;
 use self::certificates::Certificates;
+use self::demand::Demands;
 use self::lease::Elector;
 use self::publish::Publisher;
 use self::review::TokenReviewer;
@@ -75,7 +79,9 @@ async fn serve(
     let identity = Arc::new(Identity::default());
     let server_name = format!("{}.{}.svc", options.name, options.namespace);
     let role = elector.role();
-    let admin = Arc::new(Admin::new(fleet.clone(), role.clone()));
+    let demands =
+        Demands { fleet: fleet.clone(), role: role.clone(), admin_port: options.admin_port };
+    let admin = Arc::new(Admin::new(demands.clone()));
     tasks.spawn(admin.clone().serve(listen(options.admin_port).await?));
 
     // A fleet that knows half of the policies would lift the other half's limits.
@@ -92,6 +98,15 @@ async fn serve(
         identity: identity.clone(),
     };
     tasks.spawn(control.serve(listen(options.control_port).await?));
+
+    if let Some(port) = options.external_metrics_port {
+        tasks.spawn(external::serve(
+            listen(port).await?,
+            client.clone(),
+            identity.clone(),
+            demands,
+        ));
+    }
 
     admin.set_pending(Some("setting up certificates"));
     let mut certificates = Certificates::new(&client, &options, identity, server_name);

@@ -1,13 +1,16 @@
 //! Kubernetes objects, cut down to what the fleet keeps.
 
+use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscaler, MetricSpec, MetricTarget};
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, ResourceRequirements, Service};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
+use weir_limiter::plan::Cpu;
 use weir_protocol::bootstrap::{BOOTSTRAP_VARIABLE, Bootstrap};
 
 use crate::fleet::{
-    Injection, Name, PodId, PodObject, PolicyObject, ServiceObject, Sidecar, Target,
+    AutoscalerObject, CpuTarget, Injection, Name, PodId, PodObject, PolicyObject, ServiceObject,
+    Sidecar, Target,
 };
 use crate::inject::{SIDECAR_NAME, SKIPPED_ANNOTATION, quantity};
 
@@ -45,8 +48,60 @@ pub(super) fn pod(pod: Pod) -> PodObject {
         is_ready: conditions
             .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
         cpu_limit: pod.spec.as_ref().and_then(app_cpu_limit),
+        workload: workload(&pod),
+        cpu_requests: (pod.spec.as_ref().filter(|_| matches!(sidecar, Injection::Present(_))))
+            .map(cpu_requests)
+            .unwrap_or_default(),
         sidecar,
         labels: pod.metadata.labels.unwrap_or_default(),
+    }
+}
+
+/// A Deployment's ReplicaSets are named after it and their template's hash.
+fn workload(pod: &Pod) -> Option<String> {
+    let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true))?;
+    let hash = pod.labels().get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
+    Some(match hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')) {
+        Some(deployment) => format!("Deployment/{deployment}"),
+        None => format!("{}/{}", owner.kind, owner.name),
+    })
+}
+
+fn cpu_requests(spec: &PodSpec) -> Vec<(String, f64)> {
+    let sidecars = spec.init_containers.iter().flatten().filter(|c| c.restart_policy.is_some());
+    let request = |container: &Container| {
+        let cpu = container.resources.as_ref()?.requests.as_ref()?.get("cpu")?;
+        Some((container.name.clone(), quantity::parse(&cpu.0)?))
+    };
+    spec.containers.iter().chain(sidecars).filter_map(request).collect()
+}
+
+pub(super) fn autoscaler(autoscaler: HorizontalPodAutoscaler) -> AutoscalerObject {
+    fn resource(metric: &MetricSpec) -> Option<(&str, Option<String>, &MetricTarget)> {
+        let of_pod = metric.resource.as_ref().map(|r| (&*r.name, None, &r.target));
+        let one = metric.container_resource.as_ref();
+        of_pod.or(one.map(|r| (&*r.name, Some(r.container.clone()), &r.target)))
+    }
+    let name = name(&autoscaler);
+    let spec = Option::from(autoscaler.spec).unwrap_or_default();
+    let k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscalerSpec {
+        metrics,
+        scale_target_ref: target,
+        ..
+    } = spec;
+    let metrics = metrics.unwrap_or_default();
+    let cpu = metrics.iter().filter_map(resource).filter(|(name, ..)| *name == "cpu");
+    let cpu = cpu.filter_map(|(_, container, target)| {
+        let share =
+            target.average_utilization.map(|percent| Cpu::Share(f64::from(percent) / 100.0));
+        let cores = || quantity::parse(&target.average_value.as_ref()?.0).map(Cpu::Cores);
+        Some(CpuTarget { container, amount: share.or_else(cores)? })
+    });
+    AutoscalerObject {
+        name,
+        workload: format!("{}/{}", target.kind, target.name),
+        cpu: cpu.collect(),
+        has_other_metrics: metrics.iter().any(|metric| resource(metric).is_none()),
     }
 }
 

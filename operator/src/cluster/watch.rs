@@ -1,4 +1,4 @@
-//! Feeds the fleet from watches of policies, pods and Services.
+//! Feeds the fleet from watches of policies, pods, Services and autoscalers.
 
 use std::collections::HashSet;
 use std::fmt::Debug;
@@ -55,6 +55,15 @@ pub(super) async fn start(client: &Client, fleet: &Arc<Mutex<Fleet>>, tasks: &mu
         apply: |fleet, service| fleet.apply_service(objects::service(service)),
         remove: Fleet::remove_service,
     };
+    let autoscalers = Feed {
+        api: Api::all(client.clone()),
+        config: Config::default(),
+        id: objects::name,
+        apply: |fleet, autoscaler| fleet.apply_autoscaler(objects::autoscaler(autoscaler)),
+        remove: Fleet::remove_autoscaler,
+    };
+    // They only give advice, so nothing waits for them.
+    drop(autoscalers.spawn(fleet, tasks));
     for listed in
         [policies.spawn(fleet, tasks), pods.spawn(fleet, tasks), services.spawn(fleet, tasks)]
     {

@@ -7,10 +7,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use k8s_openapi::ByteString;
@@ -24,6 +22,7 @@ use tokio::sync::Semaphore;
 use tracing::warn;
 use weir_protocol::bootstrap::Operator;
 
+use super::reply::{JSON, Reply, TEXT, reply};
 use super::{API_TIMEOUT, call};
 use crate::command::Options;
 use crate::fleet::{Fleet, Labels};
@@ -70,15 +69,12 @@ impl Webhook {
         tls::serve(listener, identity, service).await;
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    async fn answer(&self, request: Request<Incoming>) -> Reply {
         let (status, kind, body) = match self.review(request).await {
-            Ok(review) => (StatusCode::OK, "application/json", review.to_string()),
-            Err(error) => (StatusCode::BAD_REQUEST, "text/plain", format!("{error:#}")),
+            Ok(review) => (StatusCode::OK, JSON, review.to_string()),
+            Err(error) => (StatusCode::BAD_REQUEST, TEXT, format!("{error:#}")),
         };
-        let mut response = Response::new(body.into());
-        *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-        response
+        reply(status, kind, body)
     }
 
     async fn review(&self, request: Request<Incoming>) -> Result<Value> {

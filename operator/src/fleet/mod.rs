@@ -2,29 +2,28 @@
 //!
 //! Watches and streams feed the [`Fleet`]. It does no I/O and reads no clock.
 
+mod autoscalers;
 mod objects;
 mod policy;
+mod pool;
 mod services;
 mod session;
 mod status;
+mod streams;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::jiff::Timestamp;
-use tokio::sync::watch;
-use weir_limiter::{Plan, Report, Retune, Tuning};
+use weir_limiter::{Moment, Plan, Report, Retune, Tuning};
 use weir_policy::status::RateLimitPolicyStatus;
-use weir_protocol::{FromSidecar, Hello};
 
 pub use self::objects::*;
 pub use self::policy::Planned;
 use self::policy::Policy;
 pub use self::session::Desired;
 use self::session::Session;
-
-/// Retunes that wait to be taken; the oldest go first.
-const MAX_NOTICES: usize = 1024;
+pub use self::streams::{Attachment, SessionId};
 
 static PASS_THROUGH: LazyLock<Arc<Planned>> =
     LazyLock::new(|| Arc::new(Planned::new(Plan::default(), None)));
@@ -36,6 +35,10 @@ pub struct Fleet {
     stale: BTreeSet<Name>,
     notices: VecDeque<Notice>,
     sessions_opened: u64,
+    /// The latest time that it was told.
+    now: Moment,
+    /// Another replica may have led since a sidecar last attached.
+    has_stood_by: bool,
 }
 
 #[derive(Debug, Default)]
@@ -44,6 +47,7 @@ struct Namespace {
     /// By UID.
     pods: BTreeMap<String, Pod>,
     services: BTreeMap<String, ServiceObject>,
+    autoscalers: BTreeMap<String, AutoscalerObject>,
 }
 
 #[derive(Debug)]
@@ -52,19 +56,6 @@ struct Pod {
     /// The policies that select it, oldest first.
     policies: Vec<String>,
     session: Option<Session>,
-}
-
-/// Names one stream. A pod's next stream makes it void.
-#[derive(Clone, Debug)]
-pub struct SessionId {
-    pod: PodId,
-    number: u64,
-}
-
-pub struct Attachment {
-    pub session: SessionId,
-    /// Closed when the pod is deleted, or attaches again.
-    pub desired: watch::Receiver<Option<Desired>>,
 }
 
 /// A retune that has happened.
@@ -115,10 +106,44 @@ impl Pod {
         stale.extend(self.policies.iter().map(name));
     }
 
-    fn reassign(&mut self, policies: &BTreeMap<String, Policy>, stale: &mut BTreeSet<Name>) {
+    fn leave(&self, policies: &mut BTreeMap<String, Policy>, stays_with: Option<&str>) {
+        for name in &self.policies {
+            if let Some(policy) = policies.get_mut(name).filter(|_| Some(&**name) != stays_with) {
+                policy.pods.remove(&self.object.id.uid);
+                policy.pool.remove(&self.object.id.uid);
+            }
+        }
+    }
+
+    fn reassign(
+        &mut self,
+        policies: &mut BTreeMap<String, Policy>,
+        stale: &mut BTreeSet<Name>,
+        now: Moment,
+    ) {
         self.mark_stale(stale);
-        self.policies = selecting(policies, &self.object.labels);
+        let selected_by = selecting(policies, &self.object.labels);
+        let held_by = holder(policies, &selected_by).map(|(name, _)| name.to_string());
+        self.leave(policies, held_by.as_deref());
+        self.policies = selected_by;
         self.mark_stale(stale);
+        self.assign_plan(policies);
+
+        let line = self.session.as_ref().and_then(|session| session.line.as_ref());
+        let is_too_old = self.session.is_some() && line.is_none();
+        let PodObject { id, sidecar, is_ready, is_terminating, .. } = &self.object;
+        let serves =
+            *is_ready && !is_terminating && !is_too_old && matches!(sidecar, Injection::Present(_));
+        for name in &self.policies {
+            let Some(policy) = policies.get_mut(name) else { continue };
+            policy.pods.insert(id.uid.clone());
+            if held_by.as_ref() == Some(name) {
+                policy.pool.follow(&id.uid, serves, line, now);
+            }
+        }
+    }
+
+    fn assign_plan(&mut self, policies: &BTreeMap<String, Policy>) {
         let Some(session) = &mut self.session else { return };
         if self.object.is_terminating {
             session.note_terminating();
@@ -137,7 +162,7 @@ impl Fleet {
     pub fn apply_policy(&mut self, object: PolicyObject) {
         let name = object.name.clone();
         let namespace = self.namespaces.entry(name.namespace.clone()).or_default();
-        if namespace.policies.entry(name.name.clone()).or_default().update(object) {
+        if namespace.policies.entry(name.name.clone()).or_default().update(object, self.now) {
             self.reassign_for(&name);
         }
         self.stale.insert(name);
@@ -156,11 +181,12 @@ impl Fleet {
         else {
             return;
         };
-        let selector = policies.get(&name.name).map(|policy| &policy.selector);
+        let selector = policies.get(&name.name).map(|policy| policy.selector.clone());
         for pod in pods.values_mut() {
-            let is_selected = selector.is_some_and(|selector| selector.matches(&pod.object.labels));
+            let is_selected =
+                selector.as_ref().is_some_and(|selector| selector.matches(&pod.object.labels));
             if is_selected || pod.policies.contains(&name.name) {
-                pod.reassign(policies, &mut self.stale);
+                pod.reassign(policies, &mut self.stale, self.now);
             }
         }
     }
@@ -173,13 +199,14 @@ impl Fleet {
         let new = || Pod { object: object.clone(), policies: Vec::new(), session: None };
         let pod = namespace.pods.entry(object.id.uid.clone()).or_insert_with(new);
         pod.object = object;
-        pod.reassign(&namespace.policies, &mut self.stale);
+        pod.reassign(&mut namespace.policies, &mut self.stale, self.now);
     }
 
     pub fn remove_pod(&mut self, id: &PodId) {
-        if let Some(pod) =
-            self.namespaces.get_mut(&id.namespace).and_then(|n| n.pods.remove(&id.uid))
+        if let Some(namespace) = self.namespaces.get_mut(&id.namespace)
+            && let Some(pod) = namespace.pods.remove(&id.uid)
         {
+            pod.leave(&mut namespace.policies, None);
             pod.mark_stale(&mut self.stale);
         }
         self.forget_if_empty(&id.namespace);
@@ -200,6 +227,23 @@ impl Fleet {
         self.forget_if_empty(&name.namespace);
     }
 
+    pub fn apply_autoscaler(&mut self, object: AutoscalerObject) {
+        let name = object.name.clone();
+        let namespace = self.namespaces.entry(name.namespace.clone()).or_default();
+        // Its status changes often, and is no part of this.
+        if namespace.autoscalers.insert(name.name, object.clone()) != Some(object) {
+            self.mark_namespace_stale(&name.namespace);
+        }
+    }
+
+    pub fn remove_autoscaler(&mut self, name: &Name) {
+        if let Some(namespace) = self.namespaces.get_mut(&name.namespace) {
+            namespace.autoscalers.remove(&name.name);
+        }
+        self.mark_namespace_stale(&name.namespace);
+        self.forget_if_empty(&name.namespace);
+    }
+
     fn mark_namespace_stale(&mut self, namespace: &str) {
         let names = self.namespaces.get(namespace).into_iter().flat_map(|n| n.policies.keys());
         self.stale
@@ -207,8 +251,12 @@ impl Fleet {
     }
 
     fn forget_if_empty(&mut self, namespace: &str) {
-        let is_empty =
-            |n: &Namespace| n.policies.is_empty() && n.pods.is_empty() && n.services.is_empty();
+        let is_empty = |n: &Namespace| {
+            n.policies.is_empty()
+                && n.pods.is_empty()
+                && n.services.is_empty()
+                && n.autoscalers.is_empty()
+        };
         if self.namespaces.get(namespace).is_some_and(is_empty) {
             self.namespaces.remove(namespace);
         }
@@ -220,62 +268,6 @@ impl Fleet {
             holder(policies, &selecting(policies, labels)).map(|(_, planned)| planned.clone())
         });
         held.unwrap_or_else(|| PASS_THROUGH.clone())
-    }
-
-    /// `None` for a pod that the fleet has not been told of.
-    pub fn attach(&mut self, id: PodId, hello: Hello) -> Option<Attachment> {
-        let namespace = self.namespaces.get_mut(&id.namespace)?;
-        let pod = namespace.pods.get_mut(&id.uid)?;
-        self.sessions_opened += 1;
-        let (session, desired) = Session::new(self.sessions_opened, hello);
-        pod.session = Some(session);
-        pod.reassign(&namespace.policies, &mut self.stale);
-        Some(Attachment { session: SessionId { pod: id, number: self.sessions_opened }, desired })
-    }
-
-    pub fn detach(&mut self, id: &SessionId) {
-        let namespace = self.namespaces.get_mut(&id.pod.namespace);
-        if let Some(pod) = namespace.and_then(|namespace| namespace.pods.get_mut(&id.pod.uid))
-            && pod.session.take_if(|session| session.number == id.number).is_some()
-        {
-            pod.mark_stale(&mut self.stale);
-        }
-    }
-
-    /// Whatever a sidecar says can change only its own pod's tuning.
-    pub fn receive(&mut self, id: &SessionId, message: FromSidecar, now: Timestamp) {
-        let Some(namespace) = self.namespaces.get_mut(&id.pod.namespace) else { return };
-        let Some(pod) = namespace.pods.get_mut(&id.pod.uid) else { return };
-        let Some(session) = pod.session.as_mut().filter(|s| s.number == id.number) else { return };
-        let complaints = session.complaints();
-        let retunes = match message {
-            FromSidecar::Hello(_) => return,
-            FromSidecar::Ack { epoch, error } => {
-                session.acknowledge(epoch, error);
-                return pod.mark_stale(&mut self.stale);
-            }
-            FromSidecar::Report { epoch, report } => {
-                session.observe(epoch, report, pod.object.cpu_limit)
-            }
-        };
-        if complaints != session.complaints() {
-            pod.mark_stale(&mut self.stale);
-        }
-        for retune in retunes {
-            let Some((name, _)) = holder(&namespace.policies, &pod.policies) else { return };
-            let name = Name { namespace: id.pod.namespace.clone(), name: name.into() };
-            let Some(policy) = namespace.policies.get_mut(&name.name) else { return };
-            if self.notices.len() >= MAX_NOTICES {
-                self.notices.pop_front();
-            }
-            self.notices.push_back(Notice {
-                merits_event: policy.record(&pod.object.name, &retune, now),
-                policy: name,
-                policy_uid: policy.uid.clone(),
-                pod: pod.object.name.clone(),
-                retune,
-            });
-        }
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
@@ -314,6 +306,16 @@ impl Fleet {
             published.observed_generation = -1;
             self.stale.insert(name);
         }
+    }
+
+    /// The pods that real users' demand would fill, for each policy whose pods report.
+    pub fn demand_pods(&self) -> impl Iterator<Item = (Name, f64)> {
+        self.namespaces.iter().flat_map(|(namespace, Namespace { policies, .. })| {
+            policies.iter().filter_map(|(name, policy)| {
+                let name = Name { namespace: namespace.clone(), name: name.clone() };
+                Some((name, policy.pool.demand_pods()?))
+            })
+        })
     }
 
     pub fn policy_count(&self) -> usize {

@@ -1,9 +1,10 @@
-//! The little that the fleet needs to know of policies, pods and Services.
+//! The little that the fleet needs to know of policies, pods, Services and autoscalers.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
+use weir_limiter::plan::Cpu;
 use weir_policy::status::RateLimitPolicyStatus;
 use weir_protocol::bootstrap::{Capture, ProtectedPort};
 
@@ -33,7 +34,7 @@ pub struct PolicyObject {
     pub status: Option<RateLimitPolicyStatus>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodObject {
     pub id: PodId,
     pub name: String,
@@ -44,13 +45,18 @@ pub struct PodObject {
     /// The app's, in cores.
     pub cpu_limit: Option<f64>,
     pub sidecar: Injection,
+    /// What an autoscaler would name, such as `Deployment/shop`.
+    pub workload: Option<String>,
+    /// In cores, by container. Only for a pod with a sidecar.
+    pub cpu_requests: Vec<(String, f64)>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Injection {
     Present(Sidecar),
     /// The webhook saw the pod, and gave this reason.
     Skipped(String),
+    #[default]
     Absent,
 }
 
@@ -74,4 +80,22 @@ pub struct ServiceObject {
 pub enum Target {
     Number(i32),
     Name(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AutoscalerObject {
+    pub name: Name,
+    /// As in [`PodObject::workload`].
+    pub workload: String,
+    pub cpu: Vec<CpuTarget>,
+    /// Any that load can move. Memory is not one.
+    pub has_other_metrics: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CpuTarget {
+    /// The whole pod, when absent.
+    pub container: Option<String>,
+    /// A share is of the request.
+    pub amount: Cpu,
 }

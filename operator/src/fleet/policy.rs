@@ -1,16 +1,18 @@
 //! One policy: its last good plan, and what has been said about it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use weir_limiter::{Plan, Reason, Retune};
+use weir_limiter::{Moment, Plan, Reason, Retune};
 use weir_policy::status::{RateLimitPolicyStatus, RetuneRecord};
 use weir_policy::{Selector, compile_json};
+use weir_protocol::{encode_plan, needs, without_new_defaults};
 
 use super::PolicyObject;
+use super::pool::Pool;
 
 /// For each policy and reason.
 const EVENT_GAP: SignedDuration = SignedDuration::from_secs(30);
@@ -22,11 +24,17 @@ pub struct Planned {
     pub document: Arc<str>,
     /// `None` for the plan of a pod that has no policy.
     pub policy_uid: Option<String>,
+    /// The capabilities that it needs.
+    pub(super) needs: Vec<&'static str>,
+    /// What older sidecars get in its place, and what that needs.
+    pub(super) reduced: (Arc<str>, Vec<&'static str>),
 }
 
 impl Planned {
     pub(super) fn new(plan: Plan, policy_uid: Option<String>) -> Self {
-        Self { document: weir_protocol::encode_plan(&plan).into(), plan, policy_uid }
+        let reduced = without_new_defaults(&plan);
+        let reduced = (encode_plan(&reduced).into(), needs(&reduced));
+        Self { document: encode_plan(&plan).into(), needs: needs(&plan), reduced, plan, policy_uid }
     }
 }
 
@@ -38,6 +46,9 @@ pub(super) struct Policy {
     pub(super) selector: Selector,
     /// From the latest generation that compiled.
     pub(super) planned: Option<Arc<Planned>>,
+    /// The UIDs of the pods that it selects.
+    pub(super) pods: BTreeSet<String>,
+    pub(super) pool: Pool,
     pub(super) warnings: Vec<String>,
     /// Why the current generation did not.
     pub(super) error: Option<String>,
@@ -50,7 +61,7 @@ pub(super) struct Policy {
 
 impl Policy {
     /// Says whether the spec is new.
-    pub(super) fn update(&mut self, object: PolicyObject) -> bool {
+    pub(super) fn update(&mut self, object: PolicyObject, now: Moment) -> bool {
         if self.uid != object.uid {
             *self = Self {
                 uid: object.uid,
@@ -69,7 +80,9 @@ impl Policy {
             return false;
         }
         match compile_json(&object.name.name, &object.spec) {
-            Ok(compiled) => {
+            Ok(mut compiled) => {
+                compiled.plan.redis.iter_mut().for_each(|redis| redis.owner.clone_from(&self.uid));
+                self.pool.replan(&compiled.plan, now);
                 (self.selector, self.warnings, self.error) =
                     (compiled.selector, compiled.warnings, None);
                 if self.planned.as_ref().is_none_or(|planned| planned.plan != compiled.plan) {

@@ -1,18 +1,45 @@
 //! One sidecar's stream: what it has been told, what it has acknowledged, and its tuner.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
+use weir_limiter::fleet::Shares;
 use weir_limiter::{Report, Retune, Tuner, Tuning};
-use weir_protocol::Hello;
+use weir_protocol::{FLEET, Hello, ToSidecar};
 
-use super::Planned;
+use super::{Attachment, Planned, SessionId};
+
+/// Messages that can wait for a slow sidecar. Past this, it misses news.
+const MAILBOX: usize = 256;
+
+/// The way to a sidecar that takes part in its fleet, and what it came with.
+#[derive(Clone, Debug)]
+pub(super) struct Line {
+    pub(super) number: u64,
+    pub(super) held: BTreeMap<String, f64>,
+    pub(super) has_regulars: bool,
+    shares: watch::Sender<(u64, Shares)>,
+    mail: mpsc::Sender<Box<ToSidecar>>,
+}
+
+impl Line {
+    pub(super) fn send(&self, message: ToSidecar) {
+        _ = self.mail.try_send(Box::new(message));
+    }
+
+    pub(super) fn set_shares(&self, serial: u64, shares: Shares) {
+        self.shares.send_replace((serial, shares));
+    }
+}
 
 /// What a sidecar should be enforcing.
 #[derive(Clone, Debug)]
 pub struct Desired {
     pub epoch: u64,
     pub plan: Arc<Planned>,
+    /// The plan, as far as this sidecar can read it.
+    pub document: Arc<str>,
     pub tuning: Tuning,
     pub is_terminating: bool,
 }
@@ -22,6 +49,8 @@ pub(super) struct Session {
     pub(super) number: u64,
     capabilities: Vec<String>,
     desired: watch::Sender<Option<Desired>>,
+    /// `None` for a sidecar that is too old to take part in its fleet.
+    pub(super) line: Option<Line>,
     tuner: Tuner,
     is_terminating: bool,
     pub(super) acknowledged: Option<Desired>,
@@ -41,12 +70,17 @@ pub(super) struct Complaints {
     pub(super) cannot_read_cpu: bool,
     pub(super) secret_trouble: Option<String>,
     pub(super) foreign_traffic: Option<String>,
+    pub(super) store_trouble: Option<String>,
 }
 
 impl Session {
-    pub(super) fn new(number: u64, hello: Hello) -> (Self, watch::Receiver<Option<Desired>>) {
-        let (desired, receiver) = watch::channel(None);
+    pub(super) fn open(id: SessionId, hello: Hello) -> (Self, Attachment) {
+        let (number, (desired, receiver)) = (id.number, watch::channel(None));
+        let (shares, mail) = (watch::channel(Default::default()), mpsc::channel(MAILBOX));
+        let (held, has_regulars) = (hello.shares, hello.has_regulars);
+        let line = Line { number, held, has_regulars, shares: shares.0, mail: mail.0 };
         let session = Self {
+            line: hello.capabilities.iter().any(|name| name == FLEET).then_some(line),
             number,
             capabilities: hello.capabilities,
             desired,
@@ -56,7 +90,11 @@ impl Session {
             trouble: None,
             last_report: None,
         };
-        (session, receiver)
+        (session, Attachment { session: id, desired: receiver, shares: shares.1, mail: mail.1 })
+    }
+
+    pub(super) fn tuning(&self) -> Tuning {
+        self.tuner.tuning()
     }
 
     pub(super) fn desired(&self) -> Option<Desired> {
@@ -66,9 +104,8 @@ impl Session {
     /// Pushes only on a real change.
     pub(super) fn assign(&mut self, planned: &Arc<Planned>) {
         let previous = self.desired();
-        let needs = weir_protocol::needs(&planned.plan);
-        if let Some(lacking) = needs.into_iter().find(|n| !self.capabilities.iter().any(|c| c == n))
-        {
+        let needs = if self.line.is_some() { &planned.needs } else { &planned.reduced.1 };
+        if let Some(lacking) = needs.iter().find(|n| !self.capabilities.iter().any(|c| c == *n)) {
             self.trouble = Some(Trouble::Lacks(lacking));
             return;
         }
@@ -93,7 +130,8 @@ impl Session {
     fn push(&mut self, plan: Arc<Planned>) {
         let epoch = self.desired().map_or(1, |desired| desired.epoch + 1);
         let (tuning, is_terminating) = (self.tuner.tuning(), self.is_terminating);
-        self.desired.send_replace(Some(Desired { epoch, plan, tuning, is_terminating }));
+        let document = if self.line.is_some() { &plan.document } else { &plan.reduced.0 }.clone();
+        self.desired.send_replace(Some(Desired { epoch, plan, document, tuning, is_terminating }));
     }
 
     pub(super) fn acknowledge(&mut self, epoch: u64, error: Option<String>) {
@@ -127,6 +165,7 @@ impl Session {
             cannot_read_cpu: report.cpu.is_none(),
             secret_trouble: report.secret_trouble.clone(),
             foreign_traffic: report.foreign_traffic.clone(),
+            store_trouble: report.store_trouble.clone(),
         }
     }
 }

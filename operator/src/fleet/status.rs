@@ -11,7 +11,7 @@ use weir_policy::status::{Parameters, RateLimitPolicyStatus};
 
 use super::policy::{Policy, whole_seconds};
 use super::session::Trouble;
-use super::{Injection, Name, Namespace, Pod, holder, services};
+use super::{Injection, Name, Namespace, Pod, autoscalers, holder, services};
 
 const MAX_ADVICE: usize = 16;
 const MAX_MESSAGE_CHARS: usize = 2000;
@@ -39,6 +39,9 @@ struct Survey {
     /// A pod that should see its app's CPU and does not.
     blind: Option<String>,
     unusable_secret: Option<String>,
+    unusable_store: Option<String>,
+    /// A pod whose sidecar is too old to count with the others.
+    loner: Option<String>,
     advice: BTreeSet<String>,
 }
 
@@ -49,10 +52,10 @@ pub(super) fn of(
     now: Timestamp,
 ) -> RateLimitPolicyStatus {
     let mut survey = Survey::default();
-    let is_ours = |pod: &&Pod| !pod.object.is_terminating && pod.policies.contains(&name.name);
-    for pod in namespace.pods.values().filter(is_ours) {
+    let pods = policy.pods.iter().filter_map(|uid| namespace.pods.get(uid));
+    for pod in pods.filter(|pod| !pod.object.is_terminating) {
         survey.matched += 1;
-        match survey.visit(&name.name, pod, namespace) {
+        match survey.visit(&name.name, policy, pod, namespace) {
             Ok(()) => survey.protected += 1,
             Err((gap, account)) => {
                 let first = || (0, format!("pod {} {account}", pod.object.name));
@@ -107,7 +110,13 @@ fn accepted(policy: &Policy) -> Finding {
 }
 
 impl Survey {
-    fn visit(&mut self, name: &str, pod: &Pod, namespace: &Namespace) -> Result<(), (Gap, String)> {
+    fn visit(
+        &mut self,
+        name: &str,
+        policy: &Policy,
+        pod: &Pod,
+        namespace: &Namespace,
+    ) -> Result<(), (Gap, String)> {
         let planned = match holder(&namespace.policies, &pod.policies) {
             Some((holder, planned)) if holder == name => planned,
             Some((holder, _)) => {
@@ -149,6 +158,11 @@ impl Survey {
         let acknowledged = session.acknowledged.as_ref().filter(|a| Arc::ptr_eq(&a.plan, planned));
         let tuning =
             acknowledged.ok_or((Gap::Pending, "has yet to acknowledge the plan".into()))?.tuning;
+        let tuning =
+            planned.plan.within_share(tuning, policy.pool.share_of_total(&pod.object.id.uid));
+        if session.line.is_none() && planned.plan.shared_limits().next().is_some() {
+            self.loner.get_or_insert_with(|| pod.object.name.clone());
+        }
         let lowest = self.lowest.get_or_insert(tuning);
         *lowest =
             Tuning { rate: lowest.rate.min(tuning.rate), burst: lowest.burst.min(tuning.burst) };
@@ -158,11 +172,28 @@ impl Survey {
             let account = || format!("pod {} cannot verify callers: {trouble}", pod.object.name);
             self.unusable_secret.get_or_insert_with(account);
         }
+        if let Some(trouble) = complaints.store_trouble {
+            let account = || {
+                format!(
+                    "limits are not exact, since pod {} cannot use Redis: {trouble}",
+                    pod.object.name
+                )
+            };
+            self.unusable_store.get_or_insert_with(account);
+        }
         self.advice.extend(complaints.foreign_traffic.map(|what| {
             format!("{what}, and Weir passes only plain HTTP: end TLS before the pod, or leave the port out of weir.dev/ports")
         }));
         if is_retuned(&planned.plan) {
             self.advice.extend(cpu_advice(&planned.plan, pod, sidecar.sees_app).map(Into::into));
+            let node_cores = session.last_report.as_ref().map(|report| report.node_cores);
+            let autoscalers = namespace.autoscalers.values().filter(|_| sidecar.sees_app);
+            self.advice.extend(autoscalers::advice(
+                autoscalers,
+                &planned.plan,
+                &pod.object,
+                node_cores,
+            ));
             if sidecar.sees_app && complaints.cannot_read_cpu {
                 self.blind.get_or_insert_with(|| pod.object.name.clone());
             }
@@ -209,6 +240,12 @@ impl Survey {
             finding(true, "SidecarDetached", account)
         } else if let Some(account) = &self.unusable_secret {
             finding(true, "SecretUnusable", account)
+        } else if let Some(account) = &self.unusable_store {
+            finding(true, "RedisUnavailable", account)
+        } else if let Some(pod) = &self.loner {
+            let account =
+                format!("pod {pod} counts Workload limits for itself: restart it to upgrade");
+            finding(true, "SidecarTooOld", account)
         } else if let Some(pod) = &self.blind {
             finding(true, "CpuUnreadable", format!("pod {pod} cannot read its app's CPU"))
         } else {

@@ -38,7 +38,7 @@ fn text(field: &str, written: &str) -> Result<String> {
 }
 
 /// It becomes a file's name, so it must not lead out of the Secret's folder.
-fn secret_key(field: &str, written: &spec::SecretKey) -> Result<String> {
+pub(super) fn secret_key(field: &str, written: &spec::SecretKey) -> Result<String> {
     let key = &written.secret_key;
     let is_key = (1..=253).contains(&key.len())
         && !key.starts_with('.')

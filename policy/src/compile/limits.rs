@@ -47,6 +47,7 @@ fn limit(written: &spec::Limit, client: &plan::Client) -> Result<plan::Limit> {
         period: written.rate.period,
         burst: written.burst.map_or(written.rate.count.max(1.0), f64::from),
         mode: written.mode.unwrap_or_default(),
+        scope: written.scope.unwrap_or(plan::Scope::Workload),
     })
 }
 

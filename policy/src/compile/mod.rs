@@ -10,7 +10,7 @@ use weir_limiter::Plan;
 use weir_limiter::plan::{self, Dimension};
 
 use self::check::{Result, networks, positive, require};
-use self::client::client;
+use self::client::{client, secret_key};
 use self::limits::limits;
 use crate::spec::{self, MAX_CONNECTIONS, NOTHING_TO_ENFORCE};
 use crate::{FieldError, RateLimitPolicySpec, Selector, stages};
@@ -65,7 +65,17 @@ fn plan(name: &str, spec: &RateLimitPolicySpec, warnings: &mut Vec<String>) -> R
         token_bucket,
         leaky_bucket,
         concurrency,
+        fleet_rate: stages::fleet_rate(spec),
+        redis: spec.redis.as_ref().map(|written| redis(written, name)).transpose()?,
         feedback: feedback(&spec.feedback.clone().unwrap_or_default())?,
+    })
+}
+
+fn redis(written: &spec::Redis, policy: &str) -> Result<plan::Redis> {
+    Ok(plan::Redis {
+        url_from: secret_key("redis.urlFrom", &written.url_from)?,
+        ca_from: written.ca_from.as_ref().map(|key| secret_key("redis.caFrom", key)).transpose()?,
+        owner: policy.into(),
     })
 }
 
@@ -113,6 +123,9 @@ fn doubts(spec: &RateLimitPolicySpec, plan: &Plan) -> Vec<String> {
     if spec.feedback.is_some() && plan.pod_rate().is_none() {
         doubts
             .push("feedback has no rate to tune: set capacity, tokenBucket or leakyBucket".into());
+    }
+    if plan.redis.is_some() && plan.limits.iter().all(|limit| limit.scope == plan::Scope::Pod) {
+        doubts.push("redis is unused: no limit has scope Workload".into());
     }
     if plan.client.trusted_proxies.is_empty() {
         let per_ip = plan.limits.iter().find(|limit| limit.key.per.contains(&Dimension::Ip));

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use weir_limiter::plan::Scope;
 use weir_limiter::plan::{Algorithm, Dimension, Mode, ProxyProtocol};
 
 pub use self::connections::*;
@@ -75,6 +76,17 @@ pub struct RateLimitPolicySpec {
     pub behavior: Option<Behavior>,
     /// A proof of work for browsers, which earns the standing of a known client.
     pub challenge: Option<Challenge>,
+    /// A Redis or Valkey server, which makes `Workload` limits exact.
+    pub redis: Option<Redis>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Redis {
+    /// A URL such as `redis://:PASSWORD@HOST:6379/0`, or `rediss://` for TLS.
+    pub url_from: SecretKey,
+    /// The server's CA as PEM, where it is not a public one.
+    pub ca_from: Option<SecretKey>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -82,6 +94,9 @@ pub struct RateLimitPolicySpec {
 pub struct Capacity {
     /// Q: the rate at the knee of one pod's load curve, such as `1000/s`.
     pub per_pod: Rate,
+    /// What all pods together can take, such as the rate of their shared database. The fleet is held
+    /// to 75% of it, divided by demand.
+    pub total: Option<Rate>,
     /// `Balanced` (the default), `API` for a lower rate and burst, or `FlashSale` for a large burst
     /// and a 2 s queue.
     pub profile: Option<Profile>,
@@ -206,15 +221,10 @@ pub struct Limit {
     /// For `TokenBucket`: requests that can pass at once. The count in `rate` by default.
     #[schemars(range(min = 1))]
     pub burst: Option<u32>,
-    /// `Pod`: each pod counts for itself.
+    /// `Workload` (the default) counts across all selected pods. With `Pod`, each counts for itself.
     pub scope: Option<Scope>,
     /// `Shadow` tries this limit out without refusing; `Bypass` switches it off.
     pub mode: Option<Mode>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum Scope {
-    Pod,
 }
 
 /// Every condition that is set must hold. Paths are compared decoded, in lower case, and with no

@@ -123,7 +123,20 @@ impl Collector for Metrics {
         let cuts = Cut::ALL.map(|cut| (cut.as_str(), stats.cuts[cut as usize].get()));
         page.counters("connection_cuts", "Connections and bodies given up on.", "reason", cuts)?;
 
-        let (plan, tuning) = self.admission.in_force();
+        let store = &self.admission.store;
+        if let Some(is_up) = store.is_up() {
+            page.gauge("redis_up", "1 while Redis makes limits exact.", f64::from(is_up))?;
+            page.histogram("redis_latency_seconds", "Round trips to Redis.", &store.latency)?;
+            let help = "Requests that went by the pod's own count, for want of Redis.";
+            page.counter("redis_fallbacks", help, store.fallbacks.get())?;
+        }
+        let gate = &self.admission.gate;
+        page.gauge(
+            "fleet_pods",
+            "Pods that share the policy's limits.",
+            f64::from(gate.shares().pods.max(1)),
+        )?;
+        let (plan, tuning) = (gate.in_force().0, gate.effective_tuning());
         let rate = plan.pod_rate().map(|rate| rate * tuning.rate);
         page.gauge("effective_rate", "The pod's rate per second, after feedback.", rate)?;
         let burst = plan.token_bucket.map(|bucket| tuning.token_bucket(bucket).burst);

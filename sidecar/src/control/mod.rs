@@ -2,6 +2,7 @@
 
 mod connect;
 mod file;
+mod peers;
 mod stream;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use futures::future::BoxFuture;
 
 pub use self::connect::Connector;
 use self::file::FileControl;
+pub use self::peers::NEWS_GAP;
 use self::stream::StreamControl;
 use crate::Source;
 use crate::admission::Admission;

@@ -17,11 +17,13 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 use tracing::{error, info, warn};
 use weir_limiter::Tuning;
+use weir_limiter::fleet::Shares;
 use weir_protocol::{
     CAPABILITIES, FromSidecar, Hello, Push, SigningKey, ToSidecar, decode_plan, wire,
 };
 
 use super::Connector;
+use super::peers::Peers;
 use crate::OperatorLink;
 use crate::admission::Admission;
 use crate::connection::Server;
@@ -33,7 +35,9 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(4);
 /// With nobody to lift it, a cut would outlive its cause.
 const TUNING_LIFETIME: Duration = Duration::from_secs(60);
 /// Messages that can wait for a slow operator before the stream is given up.
-const OUTBOX: usize = 16;
+const OUTBOX: usize = 256;
+/// Clients in a briefing, whatever the operator asks for. With its sessions, that fits the outbox.
+const MAX_BRIEFING: u32 = 1 << 15;
 
 pub(super) struct StreamControl {
     link: OperatorLink,
@@ -58,6 +62,13 @@ fn jittered(delay: Duration) -> Duration {
     delay.mul_f64(0.5 + f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX) / 2.0)
 }
 
+/// It trusts the CA that the pod was created with, and the latest that the operator has sent.
+fn connector(link: &OperatorLink, later_ca: &str) -> Result<Connector> {
+    let mut operator = link.operator.clone();
+    operator.ca = format!("{}\n{later_ca}", operator.ca);
+    Connector::new(&operator)
+}
+
 impl StreamControl {
     pub(super) fn new(
         link: OperatorLink,
@@ -65,7 +76,9 @@ impl StreamControl {
         sampler: Sampler,
         server: Arc<Server>,
     ) -> Result<Self> {
-        let connector = Connector::new(&link.operator)?;
+        let later_ca = std::fs::read_to_string(link.cache_file.with_extension("ca"));
+        let connector =
+            connector(&link, &later_ca.unwrap_or_default()).or_else(|_| connector(&link, ""))?;
         let control = Self { link, connector, admission, sampler, server };
         if let Ok(key) = std::fs::read_to_string(control.link.cache_file.with_extension("key")) {
             control.admission.set_signing_key(SigningKey(key));
@@ -101,6 +114,7 @@ impl StreamControl {
                 }
                 _ => {}
             }
+            self.keep_to_shares(last_attached.elapsed() > TUNING_LIFETIME);
             if last_attached.elapsed() > TUNING_LIFETIME
                 && self.admission.in_force().1 != Tuning::NONE
                 && self.install(None, Tuning::NONE).is_ok()
@@ -114,6 +128,16 @@ impl StreamControl {
         }
     }
 
+    /// With nobody adding up the fleet's spends, only its shares keep it within its budgets.
+    fn keep_to_shares(&self, has_stayed_away: bool) {
+        let in_force = self.admission.gate.shares();
+        let shares = Shares { is_stale: true, ..Shares::clone(&in_force) };
+        let shares = if has_stayed_away { shares.loosened() } else { shares };
+        if shares != *in_force {
+            self.admission.set_shares(shares);
+        }
+    }
+
     async fn attach(&self, address: &str) -> Result<(Outbox, Streaming<wire::ToSidecar>)> {
         let token = std::fs::read_to_string(&self.link.token_file).context("reading the token")?;
         let (outbox, messages) = mpsc::channel(OUTBOX);
@@ -121,6 +145,8 @@ impl StreamControl {
             version: env!("CARGO_PKG_VERSION").into(),
             capabilities: CAPABILITIES.iter().map(|name| name.to_string()).collect(),
             tuning: self.admission.in_force().1,
+            shares: self.admission.gate.shares().of.clone(),
+            has_regulars: self.admission.gate.demand().1,
         };
         send(&outbox, FromSidecar::Hello(hello))?;
         let mut request = tonic::Request::new(ReceiverStream::new(messages));
@@ -133,7 +159,9 @@ impl StreamControl {
     async fn attend(&mut self, address: &str) -> Result<String> {
         let (outbox, mut inbox) =
             timeout(ATTACH_TIMEOUT, self.attach(address)).await.context("attaching")??;
-        let mut epoch = 0;
+        let (mut epoch, admission) = (0, self.admission.clone());
+        let mut peers = Peers::new(&admission);
+        let tell = |news| send(&outbox, FromSidecar::News(news));
         self.sampler.restart();
         loop {
             let message = tokio::select! {
@@ -142,7 +170,12 @@ impl StreamControl {
                     // With no stream left to take it, the inbox is about to say why.
                     if !outbox.is_closed() {
                         send(&outbox, FromSidecar::Report { epoch, report })?;
+                        peers.take_news().map_or(Ok(()), tell)?;
                     }
+                    continue;
+                }
+                () = peers.urgent_news(), if !outbox.is_closed() => {
+                    peers.take_news().map_or(Ok(()), tell)?;
                     continue;
                 }
             };
@@ -157,9 +190,28 @@ impl StreamControl {
                     }
                     send(&outbox, FromSidecar::Ack { epoch: push.epoch, error })?;
                 }
+                Some(ToSidecar::Shares { serial, shares }) => {
+                    peers.accept(shares).into_iter().try_for_each(tell)?;
+                    send(&outbox, FromSidecar::SharesAck(serial))?;
+                }
+                Some(ToSidecar::News(news)) => admission.gate.hear(&news, admission.now()),
+                Some(ToSidecar::Brief(most)) => {
+                    let most = most.min(MAX_BRIEFING) as usize;
+                    admission.gate.brief(most, admission.now()).into_iter().try_for_each(tell)?;
+                }
+                Some(ToSidecar::Authority(ca)) => {
+                    _ = self
+                        .trust(&ca)
+                        .inspect_err(|error| warn!(%error, "cannot keep the operator's CA"));
+                }
                 None => {}
             }
         }
+    }
+
+    fn trust(&mut self, ca: &str) -> Result<()> {
+        self.connector = connector(&self.link, ca)?;
+        Ok(cache(&self.link.cache_file.with_extension("ca"), ca)?)
     }
 
     fn apply(&mut self, push: &Push) -> Result<()> {

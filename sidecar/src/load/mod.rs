@@ -7,4 +7,4 @@ mod stats;
 
 pub(crate) use histogram::Histogram;
 pub(crate) use sampler::Sampler;
-pub(crate) use stats::{Cut, Stats};
+pub(crate) use stats::{Count, Cut, Stats};

@@ -1,24 +1,20 @@
 //! Life without the operator, and what its stream gives to whom.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
 use tonic::Code;
+use weir_operator::tls::Authority;
 use weir_protocol::bootstrap::{Bootstrap, Operator};
 use weir_protocol::{ToSidecar, decode_plan};
 use weir_tests::cluster::{
-    OPERATOR, Process, SYSTEM, Shop, app_usage, get, helm_deploy, kubectl, run, sum,
+    OPERATOR, Process, RELEASE, SYSTEM, Shop, app_usage, get, helm, helm_deploy, helm_deploy_with,
+    kubectl, leader, output, run, sum,
 };
-use weir_tests::eventually;
 use weir_tests::stream::first_message;
+use weir_tests::{check, eventually};
 
 use crate::cheap;
-
-fn leader() -> String {
-    eventually("a leader", || {
-        let lease = get(SYSTEM, &["lease", OPERATOR]);
-        let holder = lease["spec"]["holderIdentity"].as_str().and_then(|id| id.split_once('@'));
-        holder.map(|(pod, _)| pod.into()).ok_or(lease.to_string())
-    })
-}
 
 #[test]
 fn with_the_operator_gone_traffic_and_limits_go_on() {
@@ -38,14 +34,41 @@ fn with_the_operator_gone_traffic_and_limits_go_on() {
 }
 
 #[test]
-fn when_the_leader_goes_the_other_replica_takes_the_streams() {
-    let shop = Shop::open("failover", &[], cheap);
+fn an_upgrade_a_new_ca_and_an_uninstall_cost_no_traffic() {
+    let shop = Shop::open("upgrade", &[], cheap);
     shop.enforce(json!({"capacity": {"perPod": "100/s"}}));
-    let first = leader();
-    run(SYSTEM, &["delete", "pod", &first]);
+    let first = shop.pod("shop")["metadata"]["uid"].clone();
+    let load = shop.load(&["--rate", "20", "--seconds", "600"]);
+    let began = Instant::now();
+
+    let ca = Authority::generate().unwrap();
+    let patch = json!({"stringData": {"ca.crt": ca.certificate, "ca.key": ca.key}});
+    run(SYSTEM, &["patch", "secret", OPERATOR, "-p", &patch.to_string()]);
+    eventually("both replicas to serve under the new CA", || {
+        let logs = run(SYSTEM, &["logs", "-l", "app.kubernetes.io/name=weir", "--tail", "-1"]);
+        check(logs.matches("issued a serving certificate").count() == 4, logs)
+    });
+    // The running sidecar has only the old CA in its spec, and must attach to the new operators.
+    let old_leader = leader();
+    helm_deploy_with(2, &["operator.podAnnotations.upgraded=once"]);
     shop.enforce(json!({"capacity": {"perPod": "200/s"}}));
-    assert_ne!(leader(), first);
+    assert_ne!(leader(), old_leader);
+
+    output(&mut helm(&["uninstall", RELEASE, "--wait"]), "").unwrap();
+    assert_eq!(
+        run(SYSTEM, &["get", "mutatingwebhookconfigurations", OPERATOR, "--ignore-not-found"]),
+        ""
+    );
+    shop.scale_to(2);
+    eventually("a pod with no sidecar", || check(shop.addresses().len() == 2, "one"));
     helm_deploy(2);
+    shop.await_status("the policy to be seen again", |status| {
+        status["podsMatched"] == 2 && status["podsProtected"] == 1
+    });
+
+    let seen: Vec<_> = load.take(began.elapsed().as_secs() as usize).collect();
+    assert!(matches!(sum(&seen), (100.., 0, 0)), "{seen:?}");
+    assert!(get(&shop.namespace, &["pods"]).to_string().contains(first.as_str().unwrap()));
 }
 
 fn token(shop: &Shop, pod: Option<&Value>, audience: &str) -> String {
@@ -75,7 +98,7 @@ async fn a_stream_gets_nothing_but_the_plan_of_the_pod_that_its_token_is_bound_t
     let policy_for =
         async |token: Option<String>| match first_message(&operator, token.as_deref()).await? {
             ToSidecar::Push(push) => Ok(decode_plan(&push.plan.unwrap()).unwrap().policy),
-            ToSidecar::Leader(_) => Err(Code::Unavailable),
+            _ => Err(Code::Unavailable),
         };
 
     assert_eq!(policy_for(None).await, Err(Code::Unauthenticated));

@@ -4,6 +4,8 @@
 mod browser;
 mod grpc;
 mod http;
+mod redis;
+mod stores;
 mod websocket;
 
 use std::net::SocketAddr;

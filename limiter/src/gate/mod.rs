@@ -1,5 +1,8 @@
 //! Both stages together: what a proxy asks about each request.
 
+mod fleet;
+mod store;
+
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,12 +15,14 @@ use parking_lot::Mutex;
 
 use crate::caller::{Callers, Invitation, Secrets, VOUCH_HEADER};
 use crate::class::{Class, PerClass};
+use crate::fleet::Draw;
+use crate::fleet::store::Voucher;
 use crate::key::Looks;
 use crate::plan::{Mode, When};
 use crate::pricing::{Quote, Release, RouteKeys};
 use crate::request::Request;
 use crate::route::declared_length;
-use crate::rules::{Access, Rules};
+use crate::rules::{Access, Rules, Signals};
 use crate::standing::{Proof, Sighting};
 use crate::triage::{Applicant, Triage};
 use crate::verdict::Lesson;
@@ -46,6 +51,7 @@ pub struct GateCounts {
 pub struct Gate<W> {
     seed: Seed,
     rules: ArcSwap<Rules>,
+    signals: Arc<Signals>,
     callers: Callers,
     triage: Mutex<Triage<W>>,
     /// Refusals, and refusals in shadow.
@@ -59,6 +65,7 @@ impl<W> Gate<W> {
         let rules = Arc::new(Rules::new(plan, Tuning::NONE, seed, None, now)?);
         Ok(Self {
             seed,
+            signals: rules.signals.clone(),
             triage: Mutex::new(Triage::new(rules.clone())),
             rules: ArcSwap::new(rules),
             callers: Callers::new(seed, now),
@@ -72,14 +79,18 @@ impl<W> Gate<W> {
     pub fn install(&self, plan: Arc<Plan>, tuning: Tuning, now: Moment) -> Result<(), PlanError> {
         let _installing = self.installing.lock();
         let previous = self.rules.load_full();
-        let rules = Arc::new(Rules::new(plan, tuning, self.seed, Some(&previous), now)?);
-        let is_cut = tuning.rate < previous.tuning.rate;
+        let rules = Rules::new(plan, tuning, self.seed, Some(&previous), now)?;
+        self.enact(rules, tuning.rate < previous.tuning.rate, now);
+        Ok(())
+    }
+
+    fn enact(&self, rules: Rules, is_cut: bool, now: Moment) {
+        let rules = Arc::new(rules);
         if let Some(pod) = rules.pod.as_ref().filter(|_| is_cut) {
             pod.forfeit_savings(now);
         }
         self.triage.lock().install(rules.clone(), is_cut, now);
         self.rules.store(rules);
-        Ok(())
     }
 
     /// A key set that no longer parses stays as it was.
@@ -95,6 +106,11 @@ impl<W> Gate<W> {
     pub fn in_force(&self) -> (Arc<Plan>, Tuning) {
         let rules = self.rules.load();
         (rules.plan.clone(), rules.tuning)
+    }
+
+    /// The tuning in force, within the pod's share of the fleet's rate.
+    pub fn effective_tuning(&self) -> Tuning {
+        self.rules.load().effective
     }
 
     pub fn peer_terms(&self, peer: IpAddr) -> PeerTerms {
@@ -179,6 +195,12 @@ impl<W> Gate<W> {
             session: caller.session,
             lesson: None,
             bill,
+            voucher: (spent.as_ref().ok())
+                .filter(|receipt| rules.stored(receipt).next().is_some())
+                .map(|receipt| {
+                    let (rules, receipt) = (rules.clone(), receipt.clone());
+                    Box::new(Voucher { rules, receipt, tokens: Cost::default() })
+                }),
         };
         let is_free = configured == Some(Cost::default()) && visit.bill.is_none();
         if rules.rate.is_none() || is_free {
@@ -269,7 +291,10 @@ impl<W> Gate<W> {
                 answer.map(|answer| route.stated_cost(answer.headers)).unwrap_or_default();
         }
         if let Some(answer) = answer.filter(|answer| answer.headers.contains_key(VOUCH_HEADER)) {
-            self.callers.hear_app(&self.rules.load().plan, visit.session, answer.headers, now);
+            let plan = &self.rules.load().plan;
+            if self.callers.hear_app(plan, visit.session, answer.headers, now) {
+                self.signals.has_urgent_news.store(true, Relaxed);
+            }
         }
         if visit.lesson.is_none() {
             return (false, bill);
@@ -280,7 +305,8 @@ impl<W> Gate<W> {
     }
 
     /// At the end of the response. `body_bytes` is what the request's body came to.
-    pub fn settle(&self, bill: &Bill, body_bytes: u64, now: Moment) {
+    /// Returns what a shared store must be charged too.
+    pub fn settle(&self, bill: &Bill, body_bytes: u64, now: Moment) -> Vec<Draw> {
         let undeclared = body_bytes.saturating_sub(bill.declared_bytes);
         let route = &bill.rules.routes()[bill.route];
         let extra = route.extra(bill.stated, undeclared, now.since(bill.began));
@@ -292,6 +318,7 @@ impl<W> Gate<W> {
             pod.refund(bill.advance.saturating_sub(extra));
         }
         self.triage.lock().standings.charge(bill.client, extra.saturating_sub(bill.advance));
+        bill.rules.draws(&bill.receipt, Some(extra))
     }
 
     /// Removes the headers by which the app speaks to Weir. Neither side may show them to the other.

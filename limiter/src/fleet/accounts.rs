@@ -1,0 +1,177 @@
+//! The operator's side of the limits that a fleet shares: what each key has spent on all pods.
+//!
+//! Pods hear of a pause late, and admit too much meanwhile. That is kept as a debt, so over time
+//! the fleet admits the limit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Pause, Spend, is_quota};
+use crate::bucket::Refill;
+use crate::fading::Fading;
+use crate::plan::{Algorithm, Limit};
+use crate::table::Table;
+use crate::window::{Log, Window};
+use crate::{Cost, Moment, Plan, Seed};
+
+/// For each limit, at 88 bytes each and a log for a long window.
+const MAX_ACCOUNTS: usize = 1 << 15;
+/// A window's debt stops at this many periods, as a bucket's does at ten bursts.
+const DEEPEST: u32 = 10;
+/// Seconds.
+const MEMORY: f64 = 2.0;
+const REMIND_EVERY: Duration = Duration::from_secs(1);
+/// A pause that moves by less is not sent again.
+const SLACK: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Debug, Default)]
+struct Account {
+    mark: u64,
+    log: Log,
+    recent: Fading,
+    /// What the pods were last told, and when.
+    paused_until: Moment,
+    told_at: Moment,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Rule {
+    Bucket(Refill),
+    Window(Window),
+}
+
+#[derive(Debug)]
+struct Book {
+    limit: Limit,
+    rule: Rule,
+    accounts: Table<Account>,
+}
+
+pub struct Accounts {
+    seed: Seed,
+    books: BTreeMap<Arc<str>, Book>,
+}
+
+/// Spends come in batches, so the fleet's bucket must hold a second's worth.
+fn burst(limit: &Limit) -> f64 {
+    limit.burst.max(limit.per_second()).max(1.0)
+}
+
+impl Rule {
+    fn new(limit: &Limit, now: Moment) -> Self {
+        let sliding = limit.algorithm == Algorithm::SlidingWindow;
+        match is_quota(limit) {
+            true => Self::Window(Window::new(limit.count, limit.period, sliding)),
+            false => Self::Bucket(Refill::new(limit.per_second(), burst(limit), now)),
+        }
+    }
+
+    fn wait(&self, account: &mut Account, now: Moment) -> Duration {
+        match self {
+            Self::Bucket(refill) => refill.at(now).spend(account.mark, Cost::ONE).err(),
+            Self::Window(window) => account.log.wait(window, 1, now),
+        }
+        .unwrap_or_default()
+    }
+
+    fn spent(&self, account: &Account, now: Moment) -> f64 {
+        match self {
+            Self::Bucket(refill) => refill.at(now).spent(account.mark).requests(),
+            Self::Window(window) => account.log.counted(window, now) as f64,
+        }
+    }
+
+    fn record(&self, account: &mut Account, thousandths: i64, age: Duration, now: Moment) {
+        let cost = Cost::from_thousandths(thousandths.unsigned_abs());
+        match (self, thousandths < 0) {
+            (Self::Bucket(refill), false) => {
+                account.mark = refill.at(now).charge(account.mark, cost);
+            }
+            (Self::Bucket(_), true) => {
+                account.mark = account.mark.saturating_sub(cost.thousandths())
+            }
+            (Self::Window(window), false) => {
+                account.log.owe(window, cost.rounded_up(), now - age, DEEPEST, now);
+            }
+            (Self::Window(_), true) => account.log.forgive(cost.rounded_up()),
+        }
+    }
+}
+
+impl Accounts {
+    pub fn new(seed: Seed) -> Self {
+        Self { seed, books: BTreeMap::new() }
+    }
+
+    /// Accounts carry over by the limit's name.
+    pub fn replan(&mut self, plan: &Plan, now: Moment) {
+        let mut old = std::mem::take(&mut self.books);
+        for limit in plan.shared_limits() {
+            let mut book = Book {
+                limit: limit.clone(),
+                rule: Rule::new(limit, now),
+                accounts: Table::new(MAX_ACCOUNTS),
+            };
+            if let Some(old) = old.remove(limit.name.as_str()) {
+                if let (Rule::Bucket(new), Rule::Bucket(old)) = (book.rule, old.rule) {
+                    book.rule = Rule::Bucket(new.continuing(&old));
+                }
+                book.accounts = old.accounts;
+                if old.limit != *limit {
+                    // Pods drop their pauses with the old numbers.
+                    book.accounts.values_mut().for_each(|a| a.paused_until = Moment::default());
+                }
+            }
+            self.books.insert(limit.name.as_str().into(), book);
+        }
+    }
+
+    /// Returns what the pods must be told of this key, if anything.
+    pub fn record(&mut self, spend: &Spend, now: Moment) -> Option<Pause> {
+        let Book { limit, rule, accounts } = self.books.get_mut(&spend.limit)?;
+        // No pod that keeps the limit itself can have spent more since it last spoke.
+        let most = Cost::of(2.0 * burst(limit)).thousandths().min(i64::MAX as u64) as i64;
+        let thousandths = spend.thousandths.clamp(-most, most);
+        let account = accounts.entry(self.seed.slot(spend.key), |account| {
+            rule.spent(account, now) + (account.recent.sum(MEMORY, now) - 0.5).max(0.0)
+        });
+        rule.record(account, thousandths, spend.age, now);
+        let rate = account.recent.add(thousandths as f64 / 1e3, MEMORY, now) / MEMORY;
+        let load = rate / limit.per_second();
+
+        let wait = rule.wait(account, now);
+        let told = account.paused_until.since(now);
+        // Pods that have a key under its floor say nothing of it, and may hide up to half.
+        let is_near = match limit.is_keyed() {
+            true => load > 0.4 && limit.per_second() >= 0.4,
+            false => {
+                load > 0.8 && burst(limit) - rule.spent(account, now) < limit.per_second() / 2.0
+            }
+        };
+        let is_due = (is_near || !wait.is_zero()) && now.since(account.told_at) >= REMIND_EVERY;
+        (wait.abs_diff(told) > SLACK || is_due).then(|| {
+            (account.paused_until, account.told_at) = (now + wait, now);
+            Pause { limit: spend.limit.clone(), key: spend.key, wait }
+        })
+    }
+
+    /// Those in force, for a pod that has missed them.
+    pub fn pauses(&self, now: Moment) -> impl Iterator<Item = Pause> {
+        self.books.iter().flat_map(move |(name, book)| {
+            let paused =
+                book.accounts.iter().filter(move |(_, account)| account.paused_until > now);
+            paused.map(move |(slot, account)| Pause {
+                limit: name.clone(),
+                key: self.seed.tag(slot),
+                wait: account.paused_until.since(now),
+            })
+        })
+    }
+}
+
+impl std::fmt::Debug for Accounts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_set().entries(self.books.keys()).finish()
+    }
+}

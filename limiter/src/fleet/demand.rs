@@ -1,0 +1,54 @@
+//! How many pods the demand of real users would fill.
+
+/// Pods that strangers can add under pressure, however many they are. With a target of 60% or
+/// more that is one pod, which ends the pressure if they are a few real users.
+const BENEFIT_OF_DOUBT: f64 = 0.6;
+/// Pods' worth that one pod is believed to be asked for by real users.
+const MOST_PER_POD: f64 = 3.0;
+
+/// What reached a pod's stages, served or not, in typical requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Demand {
+    /// From trusted and known clients who ask for no more than they used to.
+    pub usual: f64,
+    /// From strangers who return Weir's cookie, and do not behave like a flood.
+    pub returning: f64,
+    pub other: f64,
+}
+
+impl Demand {
+    pub fn all(self) -> f64 {
+        self.usual + self.returning + self.other
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            usual: self.usual - earlier.usual,
+            returning: self.returning - earlier.returning,
+            other: self.other - earlier.other,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PodDemand {
+    pub demand: Demand,
+    /// What the pod could have served in the same time.
+    pub capacity: f64,
+    pub is_pressed: bool,
+}
+
+/// In calm times all demand is real. Under pressure, strangers who keep cookies can at most double
+/// the usual demand, and others add less than a pod.
+pub fn demand_pods(pods: impl IntoIterator<Item = PodDemand>) -> f64 {
+    let (mut real, mut returning, mut strangers) = (0.0, 0.0, 0.0);
+    for PodDemand { demand, capacity, is_pressed } in pods {
+        let pods = |requests: f64| (requests / capacity).min(MOST_PER_POD);
+        real += pods(if is_pressed { demand.usual } else { demand.all() });
+        if is_pressed {
+            returning += pods(demand.returning);
+            strangers += pods(demand.returning + demand.other);
+        }
+    }
+    real + f64::max(returning.min(real), strangers.min(BENEFIT_OF_DOUBT))
+}

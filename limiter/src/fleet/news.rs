@@ -1,0 +1,98 @@
+//! What pods tell each other through the operator.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Tag;
+
+/// In one message from a pod. Together they stay under 64 KiB.
+pub const MAX_SPENDS: usize = 384;
+pub const MAX_BANS: usize = 512;
+pub const MAX_VOUCHES: usize = 512;
+pub const MAX_REGULARS: usize = 1536;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct News {
+    /// Only to the operator.
+    pub spends: Vec<Spend>,
+    /// The spends are from before this operator led.
+    pub is_recap: bool,
+    /// Only from the operator.
+    pub pauses: Vec<Pause>,
+    pub bans: Vec<Ban>,
+    pub vouches: Vec<Vouch>,
+    /// Only for a pod that has just started.
+    pub briefing: Option<Briefing>,
+}
+
+impl News {
+    pub fn is_empty(&self) -> bool {
+        self.spends.is_empty()
+            && self.pauses.is_empty()
+            && self.bans.is_empty()
+            && self.vouches.is_empty()
+            && self.briefing.is_none()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spend {
+    pub limit: Arc<str>,
+    pub key: Tag,
+    /// Of a request. Below zero it is a refund.
+    pub thousandths: i64,
+    pub age: Duration,
+}
+
+/// The fleet has used up a key's limit for this long. With no wait, the key is only near it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pause {
+    pub limit: Arc<str>,
+    pub key: Tag,
+    pub wait: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ban {
+    pub client: Tag,
+    pub length: Duration,
+    /// More than one pod has imposed it.
+    pub is_confirmed: bool,
+}
+
+/// The app's word on a session. With no length, it has taken that back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Vouch {
+    pub session: Tag,
+    pub length: Duration,
+}
+
+/// Part of what one pod has learned.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Briefing {
+    pub is_pressed: bool,
+    pub regulars: Vec<Regular>,
+    pub baseline: Option<Baseline>,
+}
+
+/// A client's calm history.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Regular {
+    pub client: Tag,
+    /// Requests, faded with time.
+    pub served: f32,
+    pub peak: f32,
+    /// Seconds of calm since it was first served.
+    pub age: f32,
+}
+
+/// How the app and its users behave in calm times.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Baseline {
+    /// The mean, in seconds.
+    pub latency: f64,
+    /// Requests a second: at learned costs, and at 1 each.
+    pub demand: (f64, f64),
+    /// Routes, and their cost against the mean.
+    pub routes: Vec<(Tag, f32)>,
+}

@@ -1,0 +1,150 @@
+//! What a gate tells the rest of its fleet, and what it is told.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::Gate;
+use crate::fleet::{Briefing, MAX_BANS, MAX_REGULARS, MAX_SPENDS, MAX_VOUCHES};
+use crate::fleet::{Demand, News, Shares, Spend};
+use crate::{Cost, Moment};
+
+/// A limit that forgets its spends sooner is not worth telling a new operator about.
+const LONG_MEMORY: Duration = Duration::from_secs(10);
+const MAX_RECAP: usize = 16 * MAX_SPENDS;
+
+impl<W> Gate<W> {
+    pub fn shares(&self) -> Arc<Shares> {
+        self.rules.load().shares.clone()
+    }
+
+    /// Call [`Self::advance`] afterwards: a new share can change the pace.
+    pub fn set_shares(&self, shares: Shares, now: Moment) {
+        let _installing = self.installing.lock();
+        let previous = self.rules.load_full();
+        self.enact(previous.with_shares(shares, now), false, now);
+    }
+
+    /// Whether [`Self::take_news`] has something that should not wait for the next report.
+    pub fn has_urgent_news(&self) -> bool {
+        self.signals.has_urgent_news.load(Relaxed)
+    }
+
+    /// One bounded batch, with the heaviest spenders first.
+    pub fn take_news(&self) -> News {
+        self.signals.has_urgent_news.store(false, Relaxed);
+        let rules = self.rules.load();
+        let mut news = News {
+            bans: self.triage.lock().standings.take_new_bans(MAX_BANS, &self.seed),
+            vouches: self.callers.take_new_vouches(MAX_VOUCHES),
+            ..News::default()
+        };
+        let stakes = rules.limits().iter().filter_map(|limit| Some((limit, limit.stake.as_ref()?)));
+        let busy: Vec<_> = stakes.filter(|(_, stake)| stake.lock().has_pending()).collect();
+        for (limit, stake) in &busy {
+            let pending = stake.lock().take_pending(MAX_SPENDS / busy.len());
+            news.spends.extend(pending.into_iter().map(|(slot, thousandths)| Spend {
+                limit: limit.name.clone(),
+                key: self.seed.tag(slot),
+                thousandths,
+                age: Duration::ZERO,
+            }));
+        }
+        if news.bans.len() == MAX_BANS || news.vouches.len() == MAX_VOUCHES {
+            self.signals.has_urgent_news.store(true, Relaxed);
+        }
+        news
+    }
+
+    /// What still counts of this pod's spending, for an operator that has not heard of it.
+    pub fn recap(&self, now: Moment) -> Vec<News> {
+        let rules = self.rules.load();
+        let mut spends = Vec::new();
+        for limit in rules.limits() {
+            let Some(stake) = &limit.stake else { continue };
+            // What waits is either in the recap, or too old to matter.
+            stake.lock().take_pending(usize::MAX);
+            if limit.plan.burst / limit.plan.per_second() >= LONG_MEMORY.as_secs_f64() {
+                spends.extend(limit.spends(now).into_iter().map(|(slot, cost, age)| Spend {
+                    limit: limit.name.clone(),
+                    key: self.seed.tag(slot),
+                    thousandths: cost.thousandths() as i64,
+                    age,
+                }));
+            }
+        }
+        spends.sort_by_key(|spend| std::cmp::Reverse(spend.thousandths));
+        spends.truncate(MAX_RECAP);
+        let news =
+            |spends: &[Spend]| News { spends: spends.into(), is_recap: true, ..News::default() };
+        spends.chunks(MAX_SPENDS).map(news).collect()
+    }
+
+    /// Up to `most` of the best known clients and of the vouched sessions, for a new pod.
+    pub fn brief(&self, most: usize, now: Moment) -> Vec<News> {
+        let mut triage = self.triage.lock();
+        let is_pressed = triage.standings.is_under_pressure(now);
+        let baseline = triage.pricing.baseline(&self.seed);
+        let mut regulars = triage.standings.regulars(&self.seed, now);
+        drop(triage);
+        regulars.sort_by(|a, b| b.served.total_cmp(&a.served));
+        regulars.truncate(most);
+
+        let parts = regulars.chunks(MAX_REGULARS);
+        let parts = parts.map(|part| Briefing { regulars: part.into(), ..Briefing::default() });
+        let briefings =
+            [Briefing { is_pressed, baseline, regulars: Vec::new() }].into_iter().chain(parts);
+        let vouches = self.callers.vouches(most, now);
+        let vouches = vouches.chunks(MAX_VOUCHES).map(|part| News {
+            vouches: part.into(),
+            briefing: Some(Briefing::default()),
+            ..News::default()
+        });
+        briefings
+            .map(|briefing| News { briefing: Some(briefing), ..News::default() })
+            .chain(vouches)
+            .collect()
+    }
+
+    pub fn hear(&self, news: &News, now: Moment) {
+        let rules = self.rules.load();
+        for pause in &news.pauses {
+            if let Some(stake) = rules.limit(&pause.limit).and_then(|limit| limit.stake.as_ref()) {
+                stake.lock().pause(self.seed.slot(pause.key), pause.wait, now);
+            }
+        }
+        news.vouches.iter().for_each(|vouch| self.callers.hear_vouch(*vouch, now));
+        for ban in &news.bans {
+            self.triage.lock().standings.hear_ban(self.seed.slot(ban.client), ban, now);
+        }
+        let Some(briefing) = &news.briefing else { return };
+        let mut triage = self.triage.lock();
+        for regular in &briefing.regulars {
+            triage.standings.adopt(self.seed.slot(regular.client), regular, now);
+        }
+        if let Some(baseline) = &briefing.baseline {
+            triage.pricing.adopt(baseline, &self.seed, now);
+        }
+        if briefing.is_pressed {
+            triage.standings.begin_pressure(now);
+        }
+    }
+
+    /// All that has reached the pod's stages so far, and whether it has any regulars.
+    pub fn demand(&self) -> (Demand, bool) {
+        let triage = self.triage.lock();
+        (triage.demand, triage.standings.has_regulars())
+    }
+
+    /// What each unkeyed limit of the fleet has been asked for so far, in requests.
+    pub fn asked(&self) -> Vec<(String, f64)> {
+        let rules = self.rules.load();
+        let unkeyed = rules.limits().iter().filter(|l| l.stake.is_some() && !l.plan.is_keyed());
+        let asked = |thousandths| Cost::from_thousandths(thousandths).requests();
+        unkeyed.map(|l| (l.plan.name.clone(), asked(l.tally.asked.load(Relaxed)))).collect()
+    }
+
+    pub fn is_under_pressure(&self, now: Moment) -> bool {
+        self.triage.lock().standings.is_under_pressure(now)
+    }
+}

@@ -1,0 +1,126 @@
+//! News and shares on the wire. Lists are cut to their bounds, and numbers that make no sense dropped.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use weir_limiter::Tag;
+use weir_limiter::fleet::{Ban, Baseline, Briefing, News, Pause, Regular, Spend, Vouch};
+use weir_limiter::fleet::{MAX_BANS, MAX_REGULARS, MAX_SPENDS, MAX_VOUCHES};
+
+use crate::wire;
+
+/// Beyond the longest period of a limit, and its deepest debt.
+const LONGEST: Duration = Duration::from_secs(11 * 366 * 86_400);
+const MAX_BUDGETS: usize = 65;
+const MAX_ROUTES: usize = 512;
+
+fn micros(duration: Duration) -> u64 {
+    duration.min(LONGEST).as_micros() as u64
+}
+
+fn duration(micros: u64) -> Duration {
+    Duration::from_micros(micros).min(LONGEST)
+}
+
+pub(crate) fn amount(number: f64) -> f64 {
+    if number > 0.0 { number.min(1e9) } else { 0.0 }
+}
+
+pub(crate) fn shares(written: HashMap<String, f64>) -> BTreeMap<String, f64> {
+    let is_usable = |(name, share): &(String, f64)| name.len() < 64 && (1e-9..=1.0).contains(share);
+    written.into_iter().filter(is_usable).take(MAX_BUDGETS).collect()
+}
+
+/// What a sidecar sends is cut to one batch. The operator merges many.
+pub(crate) fn from_wire(news: wire::News, is_from_sidecar: bool) -> News {
+    let most = |bound| if is_from_sidecar { bound } else { usize::MAX };
+    let spend = |spend: wire::Spend| Spend {
+        limit: spend.limit.into(),
+        key: Tag(spend.key),
+        thousandths: spend.thousandths,
+        age: duration(spend.age_micros),
+    };
+    let pause = |pause: wire::Pause| Pause {
+        limit: pause.limit.into(),
+        key: Tag(pause.key),
+        wait: duration(pause.wait_micros),
+    };
+    let ban = |ban: wire::Ban| Ban {
+        client: Tag(ban.client),
+        length: duration(ban.micros),
+        is_confirmed: ban.is_confirmed && !is_from_sidecar,
+    };
+    let vouch = |v: wire::Vouch| Vouch { session: Tag(v.session), length: duration(v.micros) };
+    News {
+        spends: news.spends.into_iter().take(MAX_SPENDS).map(spend).collect(),
+        is_recap: news.is_recap,
+        pauses: news.pauses.into_iter().take(most(0)).map(pause).collect(),
+        bans: news.bans.into_iter().take(most(MAX_BANS)).map(ban).collect(),
+        vouches: news.vouches.into_iter().take(most(MAX_VOUCHES)).map(vouch).collect(),
+        briefing: news.briefing.map(briefing),
+    }
+}
+
+fn briefing(briefing: wire::Briefing) -> Briefing {
+    let small = |number: f32| amount(number.into()) as f32;
+    let regular = |regular: wire::Regular| Regular {
+        client: Tag(regular.client),
+        served: small(regular.served),
+        peak: small(regular.peak),
+        age: small(regular.age_seconds),
+    };
+    let route = |route: wire::RouteCost| (Tag(route.route), small(route.cost));
+    Briefing {
+        is_pressed: briefing.is_pressed,
+        regulars: briefing.regulars.into_iter().take(MAX_REGULARS).map(regular).collect(),
+        baseline: briefing.baseline.map(|baseline| Baseline {
+            latency: amount(baseline.latency_seconds).min(60.0),
+            demand: (amount(baseline.priced_demand), amount(baseline.plain_demand)),
+            routes: baseline.routes.into_iter().take(MAX_ROUTES).map(route).collect(),
+        }),
+    }
+}
+
+pub(crate) fn to_wire(news: &News) -> wire::News {
+    let spend = |spend: &Spend| wire::Spend {
+        limit: spend.limit.to_string(),
+        key: spend.key.0,
+        thousandths: spend.thousandths,
+        age_micros: micros(spend.age),
+    };
+    let pause = |pause: &Pause| wire::Pause {
+        limit: pause.limit.to_string(),
+        key: pause.key.0,
+        wait_micros: micros(pause.wait),
+    };
+    let ban = |ban: &Ban| wire::Ban {
+        client: ban.client.0,
+        micros: micros(ban.length),
+        is_confirmed: ban.is_confirmed,
+    };
+    let vouch = |v: &Vouch| wire::Vouch { session: v.session.0, micros: micros(v.length) };
+    let regular = |&Regular { client, served, peak, age }: &Regular| wire::Regular {
+        client: client.0,
+        served,
+        peak,
+        age_seconds: age,
+    };
+    let route = |&(route, cost): &(Tag, f32)| wire::RouteCost { route: route.0, cost };
+    wire::News {
+        spends: news.spends.iter().map(spend).collect(),
+        is_recap: news.is_recap,
+        pauses: news.pauses.iter().map(pause).collect(),
+        bans: news.bans.iter().map(ban).collect(),
+        vouches: news.vouches.iter().map(vouch).collect(),
+        briefing: news.briefing.as_ref().map(|briefing| wire::Briefing {
+            is_pressed: briefing.is_pressed,
+            regulars: briefing.regulars.iter().map(regular).collect(),
+            baseline: briefing.baseline.as_ref().map(|baseline| wire::Baseline {
+                latency_seconds: baseline.latency,
+                priced_demand: baseline.demand.0,
+                plain_demand: baseline.demand.1,
+                routes: baseline.routes.iter().map(route).collect(),
+            }),
+        }),
+    }
+}

@@ -1,0 +1,47 @@
+//! The part of one control stream that is about the pod's peers: shares and news.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+use weir_limiter::fleet::{News, Shares};
+
+use crate::admission::Admission;
+
+/// The least time between two batches. The first after a quiet spell goes at once.
+pub const NEWS_GAP: Duration = Duration::from_millis(200);
+
+pub(super) struct Peers<'a> {
+    admission: &'a Admission,
+    /// `None` until the operator has sent shares. An older one takes no news.
+    next_batch: Option<Instant>,
+    has_recapped: bool,
+}
+
+impl<'a> Peers<'a> {
+    pub(super) fn new(admission: &'a Admission) -> Self {
+        Self { admission, next_batch: None, has_recapped: false }
+    }
+
+    /// Returns what the operator may not know of this pod's past.
+    pub(super) fn accept(&mut self, shares: Shares) -> Vec<News> {
+        let needs_recap = shares.pods > 1 && !self.has_recapped;
+        self.has_recapped |= needs_recap;
+        self.next_batch.get_or_insert_with(Instant::now);
+        self.admission.set_shares(shares);
+        if needs_recap { self.admission.gate.recap(self.admission.now()) } else { Vec::new() }
+    }
+
+    /// Safe to cancel.
+    pub(super) async fn urgent_news(&self) {
+        let Some(due) = self.next_batch else { return std::future::pending().await };
+        self.admission.urgent_news().await;
+        sleep_until(due).await;
+    }
+
+    pub(super) fn take_news(&mut self) -> Option<News> {
+        let next_batch = self.next_batch.as_mut()?;
+        let news = Some(self.admission.gate.take_news()).filter(|news| !news.is_empty())?;
+        *next_batch = Instant::now() + NEWS_GAP;
+        Some(news)
+    }
+}
