@@ -631,6 +631,17 @@ spec:
                 required:
                 - urlFrom
                 type: object
+              response:
+                description: What callers are told of their limits.
+                properties:
+                  headers:
+                    description: "`IETF` (the default) sends `RateLimit` and `RateLimit-Policy`, and `Legacy` sends `X-RateLimit-*`. They describe only the caller's own limits."
+                    enum:
+                    - IETF
+                    - Legacy
+                    - None
+                    type: string
+                type: object
               routes:
                 description: >-
                   What requests cost, and their order in the queue. The first route that matches
@@ -730,6 +741,7 @@ spec:
                           type: array
                       type: object
                     name:
+                      description: Shown by `weir check`.
                       maxLength: 63
                       pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                       type: string
@@ -879,19 +891,24 @@ spec:
                 description: Each pod's parameters before feedback, whether written in the spec or derived.
                 properties:
                   burst:
+                    description: Of stage 1.
                     format: int64
                     type: integer
                   leakRate:
+                    description: Of stage 2.
                     type: string
                   maxWait:
+                    description: The longest wait in the queue.
                     type: string
                   queueCapacity:
+                    description: Requests that can wait.
                     format: int64
                     type: integer
                   rate:
                     description: "The steady rate that reaches the app: the lower of the two stages' rates."
                     type: string
                   tokenRate:
+                    description: Of stage 1.
                     type: string
                   totalRate:
                     description: What all pods together let through, from `capacity.total`.
@@ -903,19 +920,24 @@ spec:
                   `capacity.total`, holds lowest.
                 properties:
                   burst:
+                    description: Of stage 1.
                     format: int64
                     type: integer
                   leakRate:
+                    description: Of stage 2.
                     type: string
                   maxWait:
+                    description: The longest wait in the queue.
                     type: string
                   queueCapacity:
+                    description: Requests that can wait.
                     format: int64
                     type: integer
                   rate:
                     description: "The steady rate that reaches the app: the lower of the two stages' rates."
                     type: string
                   tokenRate:
+                    description: Of stage 1.
                     type: string
                   totalRate:
                     description: What all pods together let through, from `capacity.total`.
@@ -925,16 +947,16 @@ spec:
                 description: The latest change downward.
                 properties:
                   message:
+                    description: The signal, and the change.
                     type: string
                   pod:
+                    description: The pod that was retuned.
                     type: string
                   reason:
+                    description: Such as `CpuHigh` or `Recovered`.
                     type: string
                   time:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON.  Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When it happened.
                     format: date-time
                     type: string
                 required:
@@ -947,16 +969,16 @@ spec:
                 description: The latest change by feedback, up or down.
                 properties:
                   message:
+                    description: The signal, and the change.
                     type: string
                   pod:
+                    description: The pod that was retuned.
                     type: string
                   reason:
+                    description: Such as `CpuHigh` or `Recovered`.
                     type: string
                   time:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON.  Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When it happened.
                     format: date-time
                     type: string
                 required:
@@ -968,6 +990,11 @@ spec:
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
+                type: integer
+              overrides:
+                description: The overrides that are part of what is enforced.
+                maximum: 4294967295
+                minimum: 0.0
                 type: integer
               podsMatched:
                 description: Live pods that the selector matches.

@@ -1,4 +1,4 @@
-# An API with verified callers, costs by route, and firm handling of bots.
+# An HTTP and gRPC API with verified callers in tiers, costs by route, and firm handling of bots.
 # The Secret `weir` in the same namespace holds the keys `jwks` and `partner-keys`.
 apiVersion: weir.dev/v1alpha1
 kind: RateLimitPolicy
@@ -24,6 +24,7 @@ spec:
     - {name: gold, claim: {name: plan, value: gold}}
   limits:
   - {name: paying, match: {tiers: [partner, gold]}, per: [Session], rate: 6000/min}
+  - {name: reports, match: {grpc: {service: api.v1.Reports}}, per: [Session], rate: 30/min}
   routes:
   - name: export
     match: {pathPrefix: /export}

@@ -8,7 +8,7 @@ image:
   pullSecrets: []
 
 crds:
-  # The CRD is upgraded with the chart, and kept on uninstall.
+  # The CRDs are upgraded with the chart, and kept on uninstall.
   enabled: true
 
 operator:
@@ -32,6 +32,28 @@ externalMetrics:
   # Serves weir_demand_pods to autoscalers. A cluster has one external metrics API, so leave this
   # off where KEDA or prometheus-adapter has it.
   enabled: false
+
+monitoring:
+  # These two need the Prometheus operator's CRDs.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap with the label that Grafana's dashboard sidecar looks for.
+  dashboard: false
+  # For all three, such as the label that your Prometheus selects by.
+  labels: {}
+
+podDisruptionBudget:
+  # It is made only for two replicas or more.
+  enabled: true
+
+networkPolicy:
+  # Limits who can reach the operator. Each list holds NetworkPolicy peers.
+  enabled: false
+  # Such as [{ipBlock: {cidr: 10.0.0.0/28}}]. While it is empty, anyone can reach the webhook.
+  apiServer: []
+  # Who may read the operator's metrics.
+  scrapers:
+  - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
 
 # Defaults for injected sidecars. The pod annotation that overrides each is in brackets.
 sidecar:

@@ -4,10 +4,14 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
 use weir_limiter::Tuning;
-use weir_limiter::plan::{Algorithm, Limit, RouteCost};
+use weir_limiter::plan::{Algorithm, Limit, Mode, RouteCost, Scope};
 use weir_policy::status::Parameters;
-use weir_policy::{Compiled, Rate, read_file, read_policies};
+use weir_policy::{Compiled, Rate, read_contents, read_file};
+
+use crate::output::{Format, print_json};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -15,10 +19,32 @@ pub(crate) struct Options {
     file: PathBuf,
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
-    let policies = read_policies(&read_file(&options.file)?)?;
+pub(crate) fn run(options: &Options, format: Format) -> Result<()> {
+    let contents = read_contents(&read_file(&options.file)?)?;
+    if format == Format::Json {
+        let policies = contents.policies.iter().map(|Compiled { plan, warnings, .. }| {
+            let limits = plan.limits.iter().map(|limit| json!({"name": limit.name, "allows": allowance(limit)}));
+            let (derived, limits) = (Parameters::of(plan, Tuning::NONE), Vec::from_iter(limits));
+            json!({"name": plan.policy, "mode": plan.mode, "derived": derived, "limits": limits, "warnings": warnings})
+        });
+        let overrides = contents.overrides.iter().map(|(name, spec)| {
+            json!({"name": name, "policy": spec.policy_ref.name, "expiresAt": spec.expires_at})
+        });
+        return print_json(
+            &json!({"policies": Vec::from_iter(policies), "overrides": Vec::from_iter(overrides)}),
+        );
+    }
     let mut out = std::io::stdout().lock();
-    policies.iter().try_for_each(|policy| describe(policy, &mut out))
+    contents.policies.iter().try_for_each(|policy| describe(policy, &mut out))?;
+    for (name, spec) in &contents.overrides {
+        let (name, policy, until) =
+            (name.escape_debug(), spec.policy_ref.name.escape_debug(), spec.expires_at.0);
+        writeln!(out, "{name}: usable, overrides {policy} until {until}")?;
+        if until <= Timestamp::now() {
+            writeln!(out, "  warning: expiresAt has passed")?;
+        }
+    }
+    Ok(())
 }
 
 fn describe(Compiled { plan, warnings, .. }: &Compiled, out: &mut impl Write) -> Result<()> {
@@ -65,8 +91,17 @@ fn cost(cost: &RouteCost) -> String {
 
 fn allowance(limit: &Limit) -> String {
     let rate = Rate { count: limit.count, period: limit.period };
-    match limit.algorithm {
+    let amount = match limit.algorithm {
         Algorithm::TokenBucket => format!("{rate}, burst {}", limit.burst),
         window => format!("{rate}, {window:?}"),
-    }
+    };
+    let whose = if limit.is_keyed() {
+        format!("per {}", limit.dimension())
+    } else {
+        "for all callers".into()
+    };
+    let pods = if limit.scope == Scope::Pod { "in each pod" } else { "across pods" };
+    let mode =
+        if limit.mode == Mode::Enforce { String::new() } else { format!(", {:?}", limit.mode) };
+    format!("{amount}, {whose}, {pods}{mode}")
 }

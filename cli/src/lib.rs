@@ -1,16 +1,26 @@
 //! The `weir` command.
 
+mod block;
+mod calibrate;
 mod check;
+mod cluster;
 pub mod demo;
 pub mod drill;
+mod explain;
 pub mod load;
+mod output;
 pub mod sample_app;
+mod sidecars;
 mod target;
+mod top;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::block::Verb;
+use self::output::Format;
 
 /// Keeps a Kubernetes service answering its real users during an HTTP flood.
 #[derive(Parser)]
@@ -18,6 +28,16 @@ use clap::{Parser, Subcommand};
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    globals: Globals,
+}
+
+#[derive(clap::Args)]
+struct Globals {
+    #[arg(long, short, value_name = "FORMAT", default_value = "table", global = true)]
+    output: Format,
+    #[command(flatten)]
+    place: cluster::Place,
 }
 
 #[derive(Subcommand)]
@@ -26,8 +46,20 @@ enum Command {
     Demo,
     /// Validate the policies in a file, and print the parameters that they compile to
     Check(check::Options),
+    /// Find how many requests one pod can take, and print a policy for it
+    Calibrate(calibrate::Options),
     /// Play real users and floods against a target that you own, and tell how the users fared
     Drill(drill::Options),
+    /// Watch what is served and refused, by policy, pod, limit, client and path
+    Top(top::Options),
+    /// Tell one client's class, balances and last refusals, and why
+    Explain(explain::Options),
+    /// Deny addresses for a while, with no edit to the policy
+    Block(block::Options),
+    /// Lift a block, or an automatic ban
+    Unblock(block::Options),
+    /// Print a script that completes `weir` in a shell
+    Completions { shell: clap_complete::Shell },
     /// Serve a small app of known capacity, to try Weir on
     SampleApp(sample_app::Options),
     /// Send requests at a steady rate, and print what came of them as JSON lines
@@ -35,10 +67,21 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
+    let Arguments { command, globals } = Arguments::parse();
+    let result = match command {
         Command::Demo => block_on(demo::run()),
-        Command::Check(options) => check::run(&options),
-        Command::Drill(options) => block_on(drill::run(options)),
+        Command::Check(options) => check::run(&options, globals.output),
+        Command::Calibrate(options) => block_on(calibrate::run(options, globals.output)),
+        Command::Drill(options) => block_on(drill::run(options, globals.output)),
+        Command::Top(options) => block_on(top::run(options, &globals)),
+        Command::Explain(options) => block_on(explain::run(options, &globals)),
+        Command::Block(options) => block_on(block::run(Verb::Block, options, &globals)),
+        Command::Unblock(options) => block_on(block::run(Verb::Unblock, options, &globals)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "weir", &mut script);
+            std::io::stdout().write_all(&script).map_err(Into::into)
+        }
         Command::SampleApp(options) => block_on(sample_app::run(options)),
         Command::SampleLoad(options) => block_on(load::run(options)),
     };

@@ -23,7 +23,7 @@ use crate::target::{self, Client};
 /// A request that finds this many unanswered counts as failed, and is not sent.
 const MAX_OUTSTANDING: u32 = 4000;
 const PATIENCE: Duration = Duration::from_secs(15);
-const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_BODY_BYTES: usize = 16 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

@@ -9,6 +9,9 @@ use http_body_util::Empty;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 
+/// Requests a second, for any command.
+pub(crate) const MAX_RATE: f64 = 50_000.0;
+
 pub(crate) type Client = hyper_util::client::legacy::Client<HttpConnector, Empty<Bytes>>;
 
 pub(crate) fn client() -> Client {

@@ -43,7 +43,7 @@ fn check_fails_with_the_line_and_field_of_a_mistake() {
 
 #[test]
 fn load_goes_to_no_other_host_unasked() {
-    for command in [&["sample-load"][..], &["drill", "--capacity", "100/s"]] {
+    for command in [&["sample-load"][..], &["drill", "--capacity", "100/s"], &["calibrate"]] {
         let (code, output) = weir(&[command, &["http://shop.invalid/"]].concat(), "");
         assert_eq!(code, Some(1));
         assert!(output.contains("--i-own-the-target"), "{output}");
@@ -99,4 +99,62 @@ fn the_demo_cuts_both_pods_and_recovers() {
             assert!(output.contains(&format!("> {pod} {reason}: ")), "{output}");
         }
     }
+}
+
+#[test]
+fn calibrate_prints_a_usable_policy_and_says_when_it_found_no_knee_or_met_a_limiter() {
+    let (code, output) =
+        weir(&["calibrate", &tiring_app(usize::MAX), "--max-rate", "5/s", "--name", "shop"], "");
+    assert!(code == Some(0) && output.contains("no knee up to 5/s"), "{output}");
+    let policy =
+        output.split_inclusive('\n').take_while(|line| !line.contains("RATE")).collect::<String>();
+    assert!(weir(&["check", "-"], &policy).1.starts_with("shop: usable"), "{policy}");
+    let (code, output) = weir(&["calibrate", &tiring_app(7)], "");
+    assert!(code == Some(1) && output.contains("a limiter answers 429"), "{output}");
+}
+
+#[test]
+fn check_speaks_json_and_takes_an_override_alone() {
+    let (_, output) = weir(&["check", "examples/storefront.yaml", "-o", "json"], "");
+    let report: serde_json::Value = serde_json::from_str(&output).unwrap();
+    assert_eq!(report["policies"][0]["derived"]["totalRate"], "3000/s");
+    let (code, output) = weir(&["check", "examples/override.yaml"], "");
+    assert!(code == Some(0) && output.starts_with("incident: usable, overrides shop"), "{output}");
+    assert!(weir(&["completions", "bash"], "").1.contains("unblock"));
+}
+
+#[test]
+fn top_and_explain_read_a_sidecar_that_runs_alone_and_put_no_colour_in_a_pipe() {
+    let any = "127.0.0.1:0".parse().unwrap();
+    let upstream =
+        tiring_app(usize::MAX).trim_start_matches("http://").trim_end_matches('/').parse().unwrap();
+    let sidecar = weir_sidecar::Sidecar::start(weir_sidecar::Config {
+        forwards: vec![weir_sidecar::Forward { listen: any, upstream }],
+        admin: Some(any),
+        threads: std::num::NonZeroUsize::MIN,
+        source: weir_sidecar::Source::File {
+            path: "../examples/limits.yaml".into(),
+            cpu_limit: None,
+        },
+        secrets: None,
+        app: None,
+        probes: Vec::new(),
+    })
+    .unwrap();
+    weir(
+        &["sample-load", &format!("http://{}/cart", sidecar.addresses()[0]), "--seconds", "1"],
+        "",
+    );
+    let admin = sidecar.admin_address().unwrap().to_string();
+    let (code, top) = weir(&["top", "--admin", &admin], "");
+    assert!(code == Some(0) && !top.contains('\x1b'), "{top}");
+    assert!(
+        ["\nshop ", "\nper-ip ", " 127.0.0.1\n", " /cart\n"].iter().all(|part| top.contains(part)),
+        "{top}"
+    );
+    let (_, explained) = weir(&["explain", "127.0.0.1", "--admin", &admin], "");
+    assert!(
+        explained.contains("times by per-ip") && explained.contains("login: 5 of 5 left"),
+        "{explained}"
+    );
 }

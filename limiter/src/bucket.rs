@@ -115,18 +115,20 @@ impl Bucket {
         self.0.load(Relaxed)
     }
 
-    pub(crate) fn take(&self, level: &Level, cost: Cost) -> Result<(), Duration> {
+    pub(crate) fn take(&self, level: &Level, cost: Cost) -> Result<u64, Duration> {
         self.change(|mark| level.spend(mark, cost))
     }
 
+    /// Returns the new mark.
     pub(crate) fn change(
         &self,
         spend: impl Fn(u64) -> Result<u64, Duration>,
-    ) -> Result<(), Duration> {
+    ) -> Result<u64, Duration> {
         let mut mark = self.mark();
         loop {
-            match self.0.compare_exchange_weak(mark, spend(mark)?, Relaxed, Relaxed) {
-                Ok(_) => return Ok(()),
+            let after = spend(mark)?;
+            match self.0.compare_exchange_weak(mark, after, Relaxed, Relaxed) {
+                Ok(_) => return Ok(after),
                 Err(current) => mark = current,
             }
         }
@@ -136,9 +138,9 @@ impl Bucket {
         self.0.update(Relaxed, Relaxed, |mark| mark.saturating_sub(cost.thousandths()));
     }
 
-    /// Takes `cost`, or as much of it as there is.
-    pub(crate) fn drain(&self, level: &Level, cost: Cost) {
-        self.0.update(Relaxed, Relaxed, |mark| level.drain(mark, cost));
+    /// Takes `cost`, or as much of it as there is. Returns the new mark.
+    pub(crate) fn drain(&self, level: &Level, cost: Cost) -> u64 {
+        level.drain(self.0.update(Relaxed, Relaxed, |mark| level.drain(mark, cost)), cost)
     }
 
     /// Brings the balance down to `kept`, if it is higher.

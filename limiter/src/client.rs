@@ -84,6 +84,17 @@ impl Identifier {
         address
     }
 
+    /// Whether the peer says that it forwards for someone, and is not believed.
+    pub(crate) fn is_unheeded_proxy(&self, peer: IpAddr, request: &Request) -> bool {
+        const USUAL: [HeaderName; 3] = [
+            HeaderName::from_static("x-forwarded-for"),
+            HeaderName::from_static("x-real-ip"),
+            FORWARDED,
+        ];
+        !self.trusts(peer.to_canonical())
+            && USUAL.iter().chain([&self.header]).any(|name| request.header(name).is_some())
+    }
+
     pub(crate) fn subscriber(&self, address: IpAddr) -> IpAddr {
         match address {
             IpAddr::V4(_) => address,

@@ -81,7 +81,11 @@ impl HashedKey {
     }
 
     pub(crate) fn of_address(request: &Request, seed: &Seed) -> Self {
-        Self::new(Tag::of_address(request.subscriber), request.address, seed)
+        Self::of_subscriber(request.subscriber, request.address, seed)
+    }
+
+    pub(crate) fn of_subscriber(subscriber: IpAddr, address: IpAddr, seed: &Seed) -> Self {
+        Self::new(Tag::of_address(subscriber), address, seed)
     }
 
     pub(crate) fn shared_cell(self) -> usize {

@@ -65,7 +65,7 @@ impl KeyedBuckets {
         &self,
         key: u64,
         change: impl Fn(u64) -> Result<u64, Duration>,
-    ) -> Option<Result<(), Duration>> {
+    ) -> Option<Result<u64, Duration>> {
         loop {
             let (slot, word) = self.find(key)?;
             let mark = match change(unpack(word).1) {
@@ -73,7 +73,7 @@ impl KeyedBuckets {
                 Err(wait) => return Some(Err(wait)),
             };
             if slot.compare_exchange(word, pack(key, mark), Relaxed, Relaxed).is_ok() {
-                return Some(Ok(()));
+                return Some(Ok(mark));
             }
         }
     }
@@ -95,7 +95,7 @@ impl KeyedBuckets {
         self.shared.get().map(|buckets| &buckets[key.shared_cell()])
     }
 
-    pub(crate) fn take(&self, key: HashedKey, level: &Level, cost: Cost) -> Result<(), Duration> {
+    pub(crate) fn take(&self, key: HashedKey, level: &Level, cost: Cost) -> Result<u64, Duration> {
         self.change(key, level, |mark| level.spend(mark, cost))
     }
 
@@ -109,7 +109,7 @@ impl KeyedBuckets {
         key: HashedKey,
         level: &Level,
         spend: impl Fn(u64) -> Result<u64, Duration> + Copy,
-    ) -> Result<(), Duration> {
+    ) -> Result<u64, Duration> {
         if let Some(result) = self.update(key.exact, spend) {
             return result;
         }
@@ -120,7 +120,7 @@ impl KeyedBuckets {
         // A key may have spent from the shared bucket, so a slot of its own starts from there.
         let mark = spend(self.shared_bucket(key).map_or(0, Bucket::mark))?;
         if self.add(key.exact, mark, level) {
-            return Ok(());
+            return Ok(mark);
         }
         self.overflows.fetch_add(1, Relaxed);
         self.shared.get_or_init(|| zeroed(SHARED_CELLS))[key.shared_cell()].change(spend)
@@ -147,6 +147,10 @@ impl KeyedBuckets {
         entries
             .filter(move |(_, mark)| !level.is_full(*mark))
             .map(move |(key, mark)| (key, level.spent(mark)))
+    }
+
+    pub(crate) fn fill(&self, level: Level) -> f64 {
+        self.spenders(level).count() as f64 / TIER_SLOTS.iter().sum::<usize>() as f64
     }
 
     pub(crate) fn overflows(&self) -> u64 {

@@ -4,6 +4,7 @@
 //! pressure both know each caller's [`Class`]. A [`Tuner`] turns each [`Report`] of load into a
 //! [`Tuning`] that scales the plan.
 
+mod advisor;
 mod bucket;
 pub mod caller;
 mod class;
@@ -12,6 +13,7 @@ mod cost;
 mod fading;
 pub mod fleet;
 mod gate;
+pub mod insight;
 mod key;
 mod keyed_buckets;
 mod lanes;
@@ -33,24 +35,26 @@ mod rules;
 mod standing;
 mod table;
 mod tag;
+mod tally;
 mod terms;
 mod triage;
 mod tuner;
 mod verdict;
 mod window;
 
+pub use advisor::{Advisor, Topic};
 pub use class::{Class, PerClass};
 pub use cost::Cost;
 pub use gate::{Gate, GateCounts};
 pub use key::Seed;
-pub use limit::LimitCounts;
 pub use matcher::compile_path_regex;
 pub use moment::Moment;
 pub use plan::{Plan, PlanError, Tuning};
 pub use queue::Ticket;
-pub use report::Report;
+pub use report::{LimitReport, NormalUser, Report};
 pub use standing::MAX_CLIENTS;
 pub use tag::Tag;
+pub use tally::{BURST_USE_BOUNDS, LimitCounts};
 pub use terms::{BodyTerms, Hold, PeerTerms};
 pub use tuner::{Reason, Retune, Tuner};
-pub use verdict::{Answer, Bill, Outcome, Refusal, Refuser, Verdict, Visit};
+pub use verdict::{Allowance, Answer, Bill, Outcome, Refusal, Refuser, Verdict, Visit};

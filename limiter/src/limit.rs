@@ -1,7 +1,7 @@
 //! One named limit: its parameters, and the balances that it hands on to its successor.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,9 +10,10 @@ use crate::fleet::stake::{Stake, Taken};
 use crate::fleet::{Draw, Shares};
 use crate::key::{HashedKey, Keyer};
 use crate::matcher::Matcher;
-use crate::meter::Meter;
-use crate::plan::{self, Scope, Tier};
-use crate::{Cost, Moment, PlanError, Tag};
+use crate::meter::{Meter, Reading};
+use crate::plan::{self, Mode, Scope, Tier};
+use crate::tally::Tally;
+use crate::{Allowance, Cost, LimitCounts, Moment, PlanError, Tag};
 
 pub(crate) struct Limit {
     pub(crate) name: Arc<str>,
@@ -20,6 +21,11 @@ pub(crate) struct Limit {
     pub(crate) matcher: Matcher,
     pub(crate) keyer: Keyer,
     pub(crate) tally: Arc<Tally>,
+    /// For a window, its count.
+    pub(crate) burst: Cost,
+    seconds_per_request: f64,
+    /// Its count and seconds, if callers are told of it.
+    stated: Option<(u32, u32)>,
     /// The pod's own count.
     meter: Meter,
     /// `None` unless the limit counts across pods.
@@ -32,31 +38,6 @@ pub(crate) enum Say {
     Nobody,
     Operator,
     Store,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Tally {
-    pub(crate) refused: AtomicU64,
-    pub(crate) shadowed: AtomicU64,
-    /// In thousandths, refused requests too. It is kept only while other pods have a say.
-    pub(crate) asked: AtomicU64,
-}
-
-impl Tally {
-    pub(crate) fn note_refusal(&self, is_shadow: bool) {
-        if is_shadow { &self.shadowed } else { &self.refused }.fetch_add(1, Relaxed);
-    }
-}
-
-/// Totals since a limit of this name first appeared.
-#[derive(Clone, Debug, PartialEq)]
-pub struct LimitCounts {
-    pub name: Arc<str>,
-    pub refused: u64,
-    /// Requests that would have been refused, but for `Shadow` mode.
-    pub shadowed: u64,
-    /// Requests counted with their whole network, because the limit's table was full.
-    pub overflows: u64,
 }
 
 impl Limit {
@@ -72,6 +53,10 @@ impl Limit {
         Ok(Self {
             name: plan.name.as_str().into(),
             plan: plan.clone(),
+            burst: Cost::of(meter.window().map_or(plan.burst.max(1.0), |(count, _)| count)),
+            seconds_per_request: 1.0 / plan.per_second(),
+            stated: (plan.is_callers_own() && plan.mode == Mode::Enforce)
+                .then(|| whole_terms(plan)),
             stake: (plan.scope == Scope::Workload).then(|| {
                 let old = previous.and_then(|limit| limit.stake.clone());
                 old.unwrap_or_else(|| Arc::new(Mutex::new(Stake::new(plan, now))))
@@ -97,16 +82,23 @@ impl Limit {
         cost: Cost,
         say: Say,
         now: Moment,
-    ) -> Result<Taken, Duration> {
-        let taken = self.meter.take(key, cost, now);
-        let Some(stake) = self.stake(say) else { return taken.map(|()| Taken::default()) };
-        let cost = self.meter.counted(cost);
-        self.tally.asked.fetch_add(cost.thousandths(), Relaxed);
-        let is_exact = say == Say::Store;
-        let mut stake = stake.lock();
-        taken.map_err(|wait| wait.max(stake.wait(key.exact, is_exact, now).unwrap_or_default()))?;
-        (stake.take(key.exact, cost, || self.meter.spent(key, now), is_exact, now))
-            .inspect_err(|_| self.meter.refund(key, cost, now))
+    ) -> Result<(Reading, Taken), Duration> {
+        let (reading, cost) = (self.meter.take(key, cost, now), self.meter.counted(cost));
+        let taken = match self.stake(say) {
+            None => Taken::default(),
+            Some(stake) => {
+                self.tally.asked.fetch_add(cost.thousandths(), Relaxed);
+                let (is_exact, mut stake) = (say == Say::Store, stake.lock());
+                let longest = |wait: Duration| {
+                    stake.wait(key.exact, is_exact, now).map_or(wait, |w| w.max(wait))
+                };
+                let spent = reading.map_err(longest)?.spent;
+                let taken = stake.take(key.exact, cost, spent, is_exact, now);
+                taken.inspect_err(|_| self.meter.refund(key, cost, now))?
+            }
+        };
+        self.tally.note_spend(cost, reading?.spent, self.burst);
+        Ok((reading?, taken))
     }
 
     /// How long until [`Self::take`] would succeed, if it would not now.
@@ -123,6 +115,7 @@ impl Limit {
 
     pub(crate) fn refund(&self, key: HashedKey, cost: Cost, taken: Taken, taken_at: Moment) {
         self.meter.refund(key, cost, taken_at);
+        self.tally.note_refund(self.meter.counted(cost));
         if let Some(stake) = self.stake.as_ref().filter(|_| taken != Taken::default()) {
             stake.lock().refund(key.exact, self.meter.counted(cost), taken);
         }
@@ -132,6 +125,7 @@ impl Limit {
     pub(crate) fn charge(&self, key: HashedKey, cost: Cost, now: Moment) {
         let cost = self.meter.charged(cost);
         self.meter.charge(key, cost, now);
+        self.tally.note_charge(cost);
         self.stake.iter().for_each(|stake| stake.lock().charge(key.exact, cost));
     }
 
@@ -172,12 +166,36 @@ impl Limit {
         self.meter.spends(now)
     }
 
-    pub(crate) fn counts(&self) -> LimitCounts {
-        LimitCounts {
-            name: self.name.clone(),
-            refused: self.tally.refused.load(Relaxed),
-            shadowed: self.tally.shadowed.load(Relaxed),
-            overflows: self.meter.overflows(),
-        }
+    pub(crate) fn spent(&self, key: HashedKey, now: Moment) -> Cost {
+        self.meter.spent(key, now)
     }
+
+    /// What its caller may be told after this `reading`, if the count is the caller's own.
+    pub(crate) fn allowance(&self, reading: Reading) -> Option<Allowance> {
+        let (count, seconds) = self.stated?;
+        let refills_in = || reading.spent.requests() * self.seconds_per_request;
+        let reset = reading.falls_in.map_or_else(refills_in, |wait| wait.as_secs_f64());
+        Some(Allowance {
+            limit: self.name.clone(),
+            count,
+            seconds,
+            remaining: (self.burst.saturating_sub(reading.spent).thousandths() / 1000) as u32,
+            reset: (reset + 0.999) as u32,
+        })
+    }
+
+    pub(crate) fn table_fill(&self, now: Moment) -> Option<f64> {
+        self.plan.is_keyed().then(|| self.meter.fill(now))
+    }
+
+    pub(crate) fn counts(&self) -> LimitCounts {
+        let (dimension, overflows) = (Some(self.plan.dimension()), self.meter.overflows());
+        LimitCounts { dimension, overflows, ..self.tally.counts(self.name.clone()) }
+    }
+}
+
+/// A rate in whole requests and whole seconds, as headers state it.
+fn whole_terms(limit: &plan::Limit) -> (u32, u32) {
+    let seconds = (limit.count.ceil() / limit.per_second()).round().max(1.0);
+    ((limit.per_second() * seconds).round().max(1.0) as u32, seconds as u32)
 }

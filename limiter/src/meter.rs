@@ -15,6 +15,14 @@ pub(crate) enum Meter {
     Windows(Window, Arc<KeyedWindows>),
 }
 
+/// A key's count just after a spend.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reading {
+    pub(crate) spent: Cost,
+    /// For a window. A bucket refills all the time.
+    pub(crate) falls_in: Option<Duration>,
+}
+
 impl Meter {
     /// Takes over the balances of `previous`.
     pub(crate) fn new(limit: &Limit, previous: Option<&Self>, now: Moment) -> Self {
@@ -67,7 +75,7 @@ impl Meter {
     pub(crate) fn counted(&self, cost: Cost) -> Cost {
         match self {
             Self::Buckets(..) => cost,
-            Self::Windows(..) => Cost::of(cost.rounded_up() as f64),
+            Self::Windows(..) => Cost::from_thousandths(cost.rounded_up().saturating_mul(1000)),
         }
     }
 
@@ -79,10 +87,21 @@ impl Meter {
         }
     }
 
-    pub(crate) fn take(&self, key: HashedKey, cost: Cost, now: Moment) -> Result<(), Duration> {
+    pub(crate) fn take(
+        &self,
+        key: HashedKey,
+        cost: Cost,
+        now: Moment,
+    ) -> Result<Reading, Duration> {
         match self {
-            Self::Buckets(refill, table) => table.take(key, &refill.at(now), cost),
-            Self::Windows(window, table) => table.take(key, window, cost.rounded_up(), now),
+            Self::Buckets(refill, table) => {
+                let level = refill.at(now);
+                Ok(Reading { spent: level.spent(table.take(key, &level, cost)?), falls_in: None })
+            }
+            Self::Windows(window, table) => {
+                let (count, falls_in) = table.take(key, window, cost.rounded_up(), now)?;
+                Ok(Reading { spent: Cost::of(count as f64), falls_in: Some(falls_in) })
+            }
         }
     }
 
@@ -126,6 +145,13 @@ impl Meter {
                     .map(|(key, count, at)| (key, Cost::of(count as f64), now.since(at)))
                     .collect()
             }
+        }
+    }
+
+    pub(crate) fn fill(&self, now: Moment) -> f64 {
+        match self {
+            Self::Buckets(refill, table) => table.fill(refill.at(now)),
+            Self::Windows(window, table) => table.fill(window),
         }
     }
 

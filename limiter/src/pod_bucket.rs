@@ -6,12 +6,14 @@ use std::time::Duration;
 use crate::bucket::{Bucket, Refill};
 use crate::class::{Class, Lane, Standing};
 use crate::plan::TokenBucket;
+use crate::tally::Tally;
 use crate::{Cost, Moment};
 
 pub(crate) struct PodBucket {
     refill: Refill,
     burst: Cost,
     balance: Arc<Bucket>,
+    pub(crate) tally: Arc<Tally>,
 }
 
 impl PodBucket {
@@ -19,6 +21,7 @@ impl PodBucket {
         let refill = Refill::new(plan.rate, plan.burst, now);
         Self {
             refill: previous.map_or(refill, |previous| refill.continuing(&previous.refill)),
+            tally: previous.map(|previous| previous.tally.clone()).unwrap_or_default(),
             burst: Cost::of(plan.burst.max(1.0)),
             balance: previous.map(|previous| previous.balance.clone()).unwrap_or_default(),
         }
@@ -47,19 +50,24 @@ impl PodBucket {
     }
 
     pub(crate) fn take(&self, cost: Cost, reserve: Cost, now: Moment) -> Result<(), Duration> {
-        match self.wait(cost, reserve, now) {
-            Some(wait) => Err(wait),
-            None => self.balance.take(&self.refill.at(now), self.payable(cost)),
-        }
+        let level = self.refill.at(now);
+        level.spend(self.balance.mark(), cost + reserve)?;
+        let mark = self.balance.take(&level, self.payable(cost))?;
+        self.tally.note_spend(self.payable(cost), level.spent(mark), self.burst);
+        Ok(())
     }
 
     pub(crate) fn refund(&self, cost: Cost) {
         self.balance.refund(self.payable(cost));
+        self.tally.note_refund(self.payable(cost));
     }
 
     /// Takes up to `cost`, for work that the app has already done.
     pub(crate) fn charge(&self, cost: Cost, now: Moment) {
-        self.balance.drain(&self.refill.at(now), cost);
+        if cost > Cost::default() {
+            let level = self.refill.at(now);
+            self.tally.note_spend(cost, level.spent(self.balance.drain(&level, cost)), self.burst);
+        }
     }
 
     /// Saved tokens would let the old rate go on after a cut.

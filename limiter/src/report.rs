@@ -1,5 +1,6 @@
 //! What a sidecar saw in one interval.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::fleet::Demand;
@@ -35,6 +36,30 @@ pub struct Report {
     pub has_regulars: bool,
     /// Why Redis is not used.
     pub store_trouble: Option<String>,
+    pub latency_p99: Option<Duration>,
+    pub queue_wait_p99: Option<Duration>,
+    /// Those, built-in or named, that were spent from or that refused.
+    pub limits: Vec<LimitReport>,
+    /// See [`Gate::untrusted_proxy`](crate::Gate::untrusted_proxy).
+    pub untrusted_proxy: Option<IpAddr>,
+    /// It is measured only now and then.
+    pub normal_user: Option<NormalUser>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LimitReport {
+    pub name: String,
+    pub consumed: f64,
+    /// In shadow too.
+    pub refused: u64,
+}
+
+/// What one client sends to one pod in calm times.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NormalUser {
+    /// Per second.
+    pub rate: f64,
+    pub burst: f64,
 }
 
 impl Report {

@@ -12,12 +12,13 @@ use crate::fleet::stake::Taken;
 use crate::fleet::{Draw, Shares, TOTAL};
 use crate::key::HashedKey;
 use crate::limit::{Limit, Say};
+use crate::meter::Reading;
 use crate::networks::Networks;
-use crate::plan::Mode;
+use crate::plan::{Headers, Mode};
 use crate::pod_bucket::PodBucket;
 use crate::request::Request;
 use crate::route::Route;
-use crate::{Cost, Moment, Plan, PlanError, Refusal, Refuser, Seed, Tuning};
+use crate::{Allowance, Cost, Moment, Plan, PlanError, Refusal, Refuser, Seed, Tuning};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Access {
@@ -29,6 +30,7 @@ pub(crate) enum Access {
 struct Untuned {
     identifier: Identifier,
     access: Networks<Access>,
+    pardoned: Networks<()>,
     limits: Vec<Limit>,
     routes: Vec<Route>,
 }
@@ -78,6 +80,7 @@ impl Untuned {
         Ok(Self {
             identifier: Identifier::new(&plan.client)?,
             access: Networks::new(exempt.chain(deny)),
+            pardoned: Networks::new(plan.pardoned.iter().map(|network| (*network, ()))),
             limits: limits.collect::<Result<_, _>>()?,
             routes: routes.collect::<Result<_, _>>()?,
         })
@@ -144,7 +147,7 @@ impl Rules {
         limit.plan.mode == Mode::Shadow || self.plan.mode == Mode::Shadow
     }
 
-    fn say(&self) -> Say {
+    pub(crate) fn say(&self) -> Say {
         match self.plan.redis.is_some() {
             true if self.signals.store_is_up.load(Relaxed) => Say::Store,
             false if self.shares.pods <= 1 => Say::Nobody,
@@ -199,6 +202,38 @@ impl Rules {
         self.untuned.access.get(address)
     }
 
+    pub(crate) fn is_pardoned(&self, address: IpAddr) -> bool {
+        !self.plan.pardoned.is_empty() && self.untuned.pardoned.get(address).is_some()
+    }
+
+    /// Whether callers are told of their limits.
+    fn tells(&self) -> bool {
+        self.plan.headers != Headers::None && self.plan.mode == Mode::Enforce
+    }
+
+    /// Of a caller whom `limit` keeps waiting for so long.
+    pub(crate) fn refusal(&self, limit: &Limit, wait: Duration) -> Refusal {
+        let reading = Reading { spent: limit.burst, falls_in: Some(wait) };
+        let allowance = self.tells().then(|| limit.allowance(reading)).flatten();
+        Refusal { allowance, ..Refusal::new(Refuser::Limit(limit.name.clone()), wait) }
+    }
+
+    /// Keeps in `least` the allowance with the fewest requests left.
+    pub(crate) fn note_reading(
+        &self,
+        limit: &Limit,
+        reading: Reading,
+        least: &mut Option<Allowance>,
+    ) {
+        let new = self.tells().then(|| limit.allowance(reading)).flatten();
+        if new
+            .as_ref()
+            .is_some_and(|new| least.as_ref().is_none_or(|old| new.remaining < old.remaining))
+        {
+            *least = new;
+        }
+    }
+
     fn matching(&self, request: &Request) -> impl Iterator<Item = (usize, &Limit, HashedKey)> {
         let limits = self.limits().iter().enumerate();
         limits
@@ -214,13 +249,15 @@ impl Rules {
         &self,
         request: &Request,
         cost: Cost,
+        allowance: &mut Option<Allowance>,
         now: Moment,
     ) -> Result<Receipt, Refusal> {
         let mut receipt = Receipt { at: now, cost, ..Receipt::default() };
         let (mut matching, say) = (self.matching(request), self.say());
         while let Some((index, limit, key)) = matching.next() {
             let wait = match limit.take(key, cost, say, now) {
-                Ok(taken) => {
+                Ok((reading, taken)) => {
+                    self.note_reading(limit, reading, allowance);
                     if taken.is_urgent() {
                         self.signals.has_urgent_news.store(true, Relaxed);
                     }
@@ -237,10 +274,7 @@ impl Rules {
             // The caller is told to wait for as long as any limit would refuse it.
             let later_limits = matching.filter(|(_, limit, _)| limit.plan.mode == Mode::Enforce);
             let waits = later_limits.filter_map(|(_, limit, key)| limit.wait(key, cost, say, now));
-            return Err(Refusal::new(
-                Refuser::Limit(limit.name.clone()),
-                waits.fold(wait, Duration::max),
-            ));
+            return Err(self.refusal(limit, waits.fold(wait, Duration::max)));
         }
         Ok(receipt)
     }

@@ -5,6 +5,7 @@
 use std::hash::Hasher;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use ipnet::IpNet;
 use siphasher::sip::SipHasher13;
 
 /// The high half of an IPv4 address's tag.
@@ -40,6 +41,17 @@ impl Tag {
             (_, IPV4) => Some(Ipv4Addr::from_bits(self.0 as u32).into()),
             _ => Some(Ipv6Addr::from_bits(u128::from(self.0) << 64).into()),
         }
+    }
+
+    /// Whether it is the address, or the prefix, of a client in one of these networks.
+    pub(crate) fn is_within(self, networks: &[IpNet]) -> bool {
+        networks.iter().any(|network| {
+            let first = match network.network() {
+                IpAddr::V6(first) => Ipv6Addr::from_bits(first.to_bits() >> 64 << 64).into(),
+                first => first,
+            };
+            self.address().is_some_and(|address| address == first || network.contains(&address))
+        })
     }
 
     /// `kind` keeps apart texts that mean different things.

@@ -16,7 +16,7 @@ use crate::queue::{Claim, Conditions, Exit, Offer, Queue};
 use crate::rules::{Receipt, Rules};
 use crate::standing::{Proof, Sighting, Standings};
 use crate::verdict::Lesson;
-use crate::{Cost, Hold, Moment, Outcome, Refusal, Refuser, Ticket, Verdict, Visit};
+use crate::{Cost, Hold, Moment, Outcome, Refusal, Refuser, Tag, Ticket, Verdict, Visit};
 
 /// A request that named limits have passed, or have refused.
 pub(crate) struct Applicant<'a, F> {
@@ -292,7 +292,7 @@ impl<W> Triage<W> {
     pub(crate) fn advance(
         &mut self,
         now: Moment,
-        mut resume: impl FnMut(W, Outcome),
+        mut resume: impl FnMut(W, Tag, Outcome),
     ) -> Option<Moment> {
         let rules = self.rules.clone();
         loop {
@@ -301,7 +301,11 @@ impl<W> Triage<W> {
                 Some(parked) => parked,
                 None => match self.queue.pop(conditions, now) {
                     Some(Exit::Released(parked)) => {
-                        resume(parked.waiter, Outcome::Admitted(self.begin(parked.visit, now)));
+                        resume(
+                            parked.waiter,
+                            parked.visit.client,
+                            Outcome::Admitted(self.begin(parked.visit, now)),
+                        );
                         continue;
                     }
                     Some(Exit::Expired(parked)) => {
@@ -315,7 +319,7 @@ impl<W> Triage<W> {
             let standing = Standing { class: parked.visit.class, ..Standing::default() };
             let refusal = Refusal::new(Refuser::Queue, Duration::ZERO);
             let refusal = self.explain(refusal, Cost::ONE, standing, parked.proof, now);
-            resume(parked.waiter, Outcome::Refused(refusal));
+            resume(parked.waiter, parked.visit.client, Outcome::Refused(refusal));
         }
     }
 

@@ -38,13 +38,33 @@ pub struct Refusal {
     /// After this long the same request passes, if nobody else takes its place.
     pub retry_after: Duration,
     pub class: Class,
+    pub allowance: Option<Allowance>,
     pub(crate) proof: Proof,
     pub(crate) is_pressed: bool,
 }
 
+/// The caller's own limit that it has least left of. Weir's capacity is never told.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Allowance {
+    pub limit: Arc<str>,
+    /// So many requests in so many seconds.
+    pub count: u32,
+    pub seconds: u32,
+    pub remaining: u32,
+    /// Seconds until a bucket is full, or a window has more room. On a refusal, until a retry fits.
+    pub reset: u32,
+}
+
 impl Refusal {
     pub fn new(by: Refuser, retry_after: Duration) -> Self {
-        Self { by, retry_after, class: Class::Unknown, proof: Proof::None, is_pressed: false }
+        Self {
+            by,
+            retry_after,
+            class: Class::Unknown,
+            allowance: None,
+            proof: Proof::None,
+            is_pressed: false,
+        }
     }
 }
 
@@ -85,6 +105,9 @@ pub struct Visit {
     pub class: Class,
     /// It is on a `longLived` route, so its latency says nothing of the app's load.
     pub is_long_lived: bool,
+    pub allowance: Option<Allowance>,
+    /// Its address.
+    pub(crate) client: Tag,
     pub(crate) began: Moment,
     pub(crate) takes_slot: bool,
     pub(crate) session: Option<Tag>,

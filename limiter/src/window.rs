@@ -203,18 +203,20 @@ impl KeyedWindows {
         }
     }
 
+    /// Returns the count with this one in it, and how long until it first falls.
     pub(crate) fn take(
         &self,
         key: HashedKey,
         window: &Window,
         count: u64,
         now: Moment,
-    ) -> Result<(), Duration> {
+    ) -> Result<(u64, Duration), Duration> {
         self.change(key, window, now, |log| match log.wait(window, count, now) {
             Some(wait) => Err(wait),
             None => {
                 log.record(window, count, now);
-                Ok(())
+                let first_ends = log.entries.front().map_or(now, |(at, _)| window.end(*at));
+                Ok((log.total, first_ends.since(now)))
             }
         })
     }
@@ -293,6 +295,12 @@ impl KeyedWindows {
             }
         }
         spenders
+    }
+
+    /// Keys whose window has passed count until their room is needed.
+    pub(crate) fn fill(&self, window: &Window) -> f64 {
+        let keys: usize = self.shards.iter().map(|shard| shard.lock().logs.len()).sum();
+        keys as f64 / (SHARDS * window.keys_per_shard()) as f64
     }
 
     pub(crate) fn overflows(&self) -> u64 {

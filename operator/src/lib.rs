@@ -11,3 +11,6 @@ pub mod inject;
 pub mod tls;
 
 pub use command::main;
+
+/// An override with this label is deleted once it has expired. `weir block` sets it.
+pub const DISPOSABLE_LABEL: &str = "weir.dev/delete-when-expired";

@@ -317,3 +317,58 @@ fn status_warns_of_a_cpu_autoscaler_that_feedback_keeps_from_firing() {
     assert!(!warns("Deployment/shop", None, Cpu::Share(0.7), true));
     assert!(!warns("Deployment/other", None, Cpu::Share(0.7), false));
 }
+
+#[test]
+fn an_override_is_active_once_acknowledged_and_ends_by_itself() {
+    let mut rig = Rig::programmed();
+    let block = |id: &str, policy: &str, deny: &str| OverrideObject {
+        name: name(id),
+        spec: json!({"policyRef": {"name": policy}, "expiresAt": at(100).to_string(), "deny": [deny]}),
+        is_disposable: id == "good",
+        ..OverrideObject::default()
+    };
+    for object in [
+        block("bad", "p", "nobody"),
+        block("good", "p", "192.0.2.1"),
+        block("stray", "q", "192.0.2.2"),
+    ] {
+        rig.fleet.apply_override(object);
+    }
+    let states = |rig: &mut Rig| {
+        rig.fleet.take_statuses(false, at(0));
+        let updates = rig.fleet.take_override_statuses();
+        Vec::from_iter(
+            updates
+                .iter()
+                .map(|u| format!("{} {:?} {}", u.name.name, u.status.state, u.should_delete)),
+        )
+    };
+    assert_eq!(
+        states(&mut rig),
+        ["bad Invalid false", "good Pending false", "stray NoPolicy false"]
+    );
+    let desired = rig.desired();
+    assert!(desired.plan.plan.deny.len() == 1 && desired.document.contains("\"until\":100"));
+    rig.acknowledge(None);
+    assert_eq!(states(&mut rig), ["good Active false"]);
+    assert_eq!(states(&mut rig), [""; 0]);
+
+    rig.fleet.tick(at(100));
+    assert_eq!(rig.desired().plan.plan.deny, []);
+    assert_eq!(states(&mut rig), ["good Expired true", "stray Expired false"]);
+}
+
+#[test]
+fn what_a_pod_sees_becomes_advice_in_status_until_the_policy_is_edited() {
+    let mut rig = Rig::programmed();
+    let report = Report {
+        interval: Duration::from_secs(1),
+        untrusted_proxy: "10.0.8.1".parse().ok(),
+        ..Report::default()
+    };
+    (0..30).for_each(|_| rig.say(FromSidecar::Report { epoch: 0, report: report.clone() }));
+    assert!(rig.status_of("p").advice.concat().contains("through 10.0.8.1"));
+    rig.fleet.apply_policy(policy("p", 2, "200/s"));
+    rig.acknowledge(None);
+    assert_eq!(rig.status_of("p").advice, [""; 0]);
+}

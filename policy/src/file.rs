@@ -7,7 +7,10 @@ use kube::Resource;
 use serde_json::Value;
 
 use crate::yaml::{self, Document};
-use crate::{Compiled, FieldError, FileError, RateLimitPolicy, compile_json};
+use crate::{
+    Compiled, FieldError, FileError, RateLimitOverride, RateLimitOverrideSpec, RateLimitPolicy,
+};
+use crate::{amend, compile_json, read_override};
 
 pub const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -35,23 +38,66 @@ pub fn read_file(path: &Path) -> Result<PolicyFile, FileError> {
     }
 }
 
+/// Weir's objects in a file.
+#[derive(Debug, Default)]
+pub struct Contents {
+    /// Each with the overrides of it that the file has too.
+    pub policies: Vec<Compiled>,
+    /// With their names.
+    pub overrides: Vec<(String, RateLimitOverrideSpec)>,
+}
+
+const NO_POLICY: &str = "holds no object with kind: RateLimitPolicy";
+
 /// Every policy in the file, compiled. It is an error if there is none.
 pub fn read_policies(file: &PolicyFile) -> Result<Vec<Compiled>, FileError> {
+    Some(read_contents(file)?.policies)
+        .filter(|all| !all.is_empty())
+        .ok_or_else(|| file.error(None, NO_POLICY))
+}
+
+/// It is an error if there is nothing of Weir's.
+pub fn read_contents(file: &PolicyFile) -> Result<Contents, FileError> {
     let documents =
         yaml::parse(&file.text()?).map_err(|(line, message)| file.error(line, message))?;
-    let mut policies = Vec::new();
-    for document in &documents {
-        for (path, object) in objects(document) {
-            let located = |error: FieldError| {
-                file.error(document.line_of(&format!("{path}{}", error.field)), error.to_string())
-            };
-            policies.extend(compile_object(object).map_err(located)?);
+    let mut contents = Contents::default();
+    // An override may come before its policy.
+    for wants_policies in [true, false] {
+        for document in &documents {
+            for (path, object) in objects(document) {
+                let located = |error: FieldError| {
+                    file.error(
+                        document.line_of(&format!("{path}{}", error.field)),
+                        error.to_string(),
+                    )
+                };
+                if is_policy(object).map_err(located)? == Some(wants_policies) {
+                    contents.add(object, wants_policies).map_err(located)?;
+                }
+            }
         }
     }
-    if policies.is_empty() {
-        return Err(file.error(None, "holds no object with kind: RateLimitPolicy"));
+    match contents.policies.is_empty() && contents.overrides.is_empty() {
+        true => Err(file.error(None, NO_POLICY)),
+        false => Ok(contents),
     }
-    Ok(policies)
+}
+
+impl Contents {
+    fn add(&mut self, object: &Value, is_policy: bool) -> Result<(), FieldError> {
+        let name = object["metadata"]["name"].as_str().unwrap_or("unnamed");
+        let spec = object.get("spec").ok_or_else(|| FieldError::new("spec", "is missing"))?;
+        if is_policy {
+            self.policies.push(compile_json(name, spec)?);
+            return Ok(());
+        }
+        let spec = read_override(spec)?;
+        let mut amended =
+            self.policies.iter_mut().filter(|one| one.plan.policy == spec.policy_ref.name);
+        amended.try_for_each(|policy| amend(&mut policy.plan, &spec))?;
+        self.overrides.push((name.into(), spec));
+        Ok(())
+    }
 }
 
 impl PolicyFile {
@@ -103,10 +149,12 @@ fn objects(document: &Document) -> Vec<(String, &Value)> {
     }
 }
 
-/// `None` for an object that belongs to something else.
-fn compile_object(object: &Value) -> Result<Option<Compiled>, FieldError> {
+/// False for an override, and `None` for an object that belongs to something else.
+fn is_policy(object: &Value) -> Result<Option<bool>, FieldError> {
     let text = |field: &str| object[field].as_str().unwrap_or_default();
-    let (kind, version) = (RateLimitPolicy::kind(&()), RateLimitPolicy::api_version(&()));
+    let is_policy = !text("kind").to_lowercase().contains("over");
+    let kind = if is_policy { RateLimitPolicy::kind(&()) } else { RateLimitOverride::kind(&()) };
+    let version = RateLimitPolicy::api_version(&());
     let is_ours = text("apiVersion").starts_with("weir.dev");
     // Other projects have a RateLimitPolicy too, each in a group with a dot.
     let is_foreign = !is_ours && text("apiVersion").contains('.');
@@ -123,6 +171,5 @@ fn compile_object(object: &Value) -> Result<Option<Compiled>, FieldError> {
     if let Some(stray) = fields.find(|field| !known.contains(&field.as_str())) {
         return Err(FieldError::new(stray, "unknown field; does it belong under spec?"));
     }
-    let spec = object.get("spec").ok_or_else(|| FieldError::new("spec", "is missing"))?;
-    compile_json(object["metadata"]["name"].as_str().unwrap_or("unnamed"), spec).map(Some)
+    Ok(Some(is_policy))
 }

@@ -1,4 +1,4 @@
-//! The `RateLimitPolicy` resource: its types, its schema, and its compilation to a [`Plan`].
+//! `RateLimitPolicy` and `RateLimitOverride`: their types, schemas, and compilation to a [`Plan`].
 //!
 //! [`Plan`]: weir_limiter::Plan
 
@@ -6,6 +6,7 @@ mod compile;
 mod crd;
 mod error;
 mod file;
+mod reference;
 mod selector;
 pub mod spec;
 mod stages;
@@ -13,10 +14,11 @@ pub mod status;
 mod values;
 mod yaml;
 
-pub use compile::{Compiled, compile, compile_json};
-pub use crd::{chart_template, crd_yaml};
+pub use compile::{Compiled, amend, compile, compile_json, read_override};
+pub use crd::{chart_template, crd_yaml, override_crd_yaml};
 pub use error::{FieldError, FileError};
-pub use file::{MAX_FILE_BYTES, PolicyFile, read_file, read_policies};
+pub use file::{Contents, MAX_FILE_BYTES, PolicyFile, read_contents, read_file, read_policies};
+pub use reference::reference;
 pub use selector::Selector;
-pub use spec::{RateLimitPolicy, RateLimitPolicySpec};
+pub use spec::{RateLimitOverride, RateLimitOverrideSpec, RateLimitPolicy, RateLimitPolicySpec};
 pub use values::{ByteRate, Network, Percent, Rate, Span};

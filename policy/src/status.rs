@@ -32,6 +32,9 @@ pub struct RateLimitPolicyStatus {
     /// The latest change downward.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_cut: Option<RetuneRecord>,
+    /// The overrides that are part of what is enforced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overrides: Option<u32>,
     /// What would make this policy work better.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub advice: Vec<String>,
@@ -42,14 +45,19 @@ pub struct RateLimitPolicyStatus {
 pub struct Parameters {
     /// The steady rate that reaches the app: the lower of the two stages' rates.
     pub rate: String,
+    /// Of stage 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_rate: Option<String>,
+    /// Of stage 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub burst: Option<i64>,
+    /// Of stage 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leak_rate: Option<String>,
+    /// The longest wait in the queue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_wait: Option<String>,
+    /// Requests that can wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue_capacity: Option<i64>,
     /// What all pods together let through, from `capacity.total`.
@@ -85,8 +93,33 @@ fn per_second(rate: f64) -> String {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RetuneRecord {
+    /// When it happened.
     pub time: Time,
+    /// The pod that was retuned.
     pub pod: String,
+    /// Such as `CpuHigh` or `Recovered`.
     pub reason: String,
+    /// The signal, and the change.
     pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RateLimitOverrideStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// `Active` once the policy's sidecars have acknowledged it.
+    pub state: OverrideState,
+    /// Why it is in that state.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum OverrideState {
+    #[default]
+    Pending,
+    Active,
+    Expired,
+    NoPolicy,
+    Invalid,
 }

@@ -9,7 +9,7 @@ use proptest::test_runner::RngSeed;
 use weir_limiter::plan::Cpu;
 use weir_limiter::{Gate, Moment, Plan, Seed, Tuning};
 use weir_policy::status::Parameters;
-use weir_policy::{Compiled, PolicyFile, read_file, read_policies};
+use weir_policy::{Compiled, PolicyFile, read_contents, read_file};
 
 const HEAD: &str = "apiVersion: weir.dev/v1alpha1\nkind: RateLimitPolicy\nmetadata: {name: shop}\n\
                     spec:\n  selector: {matchLabels: {app: shop}}\n";
@@ -43,17 +43,73 @@ fn the_committed_crds_are_the_generated_ones() {
     let committed = |path| std::fs::read_to_string(repository(path)).unwrap();
     let fix = "run: cargo run -p weir-policy --example generate";
     assert!(committed("crds/ratelimitpolicies.yaml") == weir_policy::crd_yaml().unwrap(), "{fix}");
+    assert!(
+        committed("crds/ratelimitoverrides.yaml") == weir_policy::override_crd_yaml().unwrap(),
+        "{fix}"
+    );
+    assert!(committed("docs/reference.md") == weir_policy::reference().unwrap(), "{fix}");
     let template = weir_policy::chart_template().unwrap();
     assert!(committed("charts/weir/templates/crd.yaml") == template, "{fix}");
 }
 
 #[test]
 fn the_examples_compile_with_no_warning() {
-    for name in
-        ["examples/policy.yaml", "examples/limits.yaml", "examples/api.yaml", "examples/drill.yaml"]
-    {
-        let policies = read_policies(&read_file(&repository(name)).unwrap()).unwrap();
-        assert_eq!(policies[0].warnings, [""; 0], "{name}");
+    let files =
+        std::fs::read_dir(repository("examples")).unwrap().map(|entry| entry.unwrap().path());
+    let files: Vec<_> =
+        files.filter(|path| path.is_file() && !path.ends_with("shop.yaml")).collect();
+    assert!(files.len() >= 10);
+    for file in files {
+        let contents = read_contents(&read_file(&file).unwrap()).unwrap();
+        assert!(contents.policies.iter().all(|policy| policy.warnings.is_empty()), "{contents:?}");
+    }
+}
+
+#[test]
+fn overrides_change_a_plan_in_their_order_until_each_one_ends() {
+    let amend = |until: &str, changes: &str| {
+        let spec = format!(
+            "{{policyRef: {{name: shop}}, expiresAt: \"1970-01-01T00:00:{until}Z\", {changes}}}"
+        );
+        format!("---\napiVersion: weir.dev/v1alpha1\nkind: RateLimitOverride\nspec: {spec}\n")
+    };
+    let policy = format!("---\n{HEAD}  deny: [192.0.2.1]\n  limits: [{{name: a, rate: 1/s}}]\n");
+    let first = amend("20", "mode: Shadow, exempt: [192.0.2.1], limits: [{name: a, rate: 2/s}]");
+    let second = amend("10", "mode: Bypass, deny: [192.0.2.2], limits: [{name: b, rate: 3/s}]");
+    let plan = load([first, policy.clone(), second].concat()).unwrap().plan;
+    let at = |second: u64| {
+        let plan = plan.at(Moment::from_nanos(second * 1_000_000_000));
+        format!(
+            "{:?} {:?} {:?}",
+            plan.mode,
+            plan.deny,
+            Vec::from_iter(plan.limits.iter().map(|l| l.count))
+        )
+    };
+    assert_eq!(
+        [9, 10, 20].map(at),
+        ["Bypass [192.0.2.2/32] [2.0, 3.0]", "Shadow [] [2.0]", "Enforce [192.0.2.1/32] [1.0]"]
+    );
+
+    let misfit =
+        load(policy + &amend("10", "limits: [{name: b, per: [Session], rate: 3/s}]")).unwrap_err();
+    assert!(misfit.starts_with("p.yaml:12: spec.limits[0].per: Session needs"), "{misfit}");
+}
+
+#[test]
+fn settings_that_work_but_defeat_their_purpose_are_warned_of() {
+    for (spec, warning) in [
+        ("tokenBucket: {rate: 100/s}", "tokenBucket.rate is capacity.perPod or more"),
+        ("tokenBucket: {rate: 100/s}\nleakyBucket: {rate: 200/s}", "no headroom"),
+        (
+            "leakyBucket: {maxWait: 1s}\nfeedback: {latency: {above: 250ms}}",
+            "longer than the 250ms",
+        ),
+        ("limits: [{name: a, per: [IP], rate: 1/s}]", "trustedProxies is empty"),
+        ("redis: {urlFrom: {secretKey: url}}", "redis is unused"),
+    ] {
+        let warnings = compile(&format!("capacity: {{perPod: 100/s}}\n{spec}")).unwrap().warnings;
+        assert!(matches!(&warnings[..], [only] if only.contains(warning)), "{warnings:?}");
     }
 }
 

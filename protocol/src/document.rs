@@ -1,14 +1,14 @@
 //! A plan as a JSON document: one format for the stream, the pod spec and the sidecar's cache.
 
 use weir_limiter::Plan;
-use weir_limiter::plan::{Scope, Session};
+use weir_limiter::plan::{Headers, Scope, Session};
 
 use crate::Malformed;
 
 const TWO_STAGES: &str = "two-stages";
 const CLASSES: &str = "classes";
 const CONNECTIONS: &str = "connections";
-/// Shares and news on the stream, and all that counts across pods.
+/// Shares and news on the stream, and all that counts across pods; also headers and amendments.
 pub const FLEET: &str = "fleet";
 
 /// What this build's sidecar can enforce.
@@ -41,7 +41,12 @@ pub fn needs(plan: &Plan) -> Vec<&'static str> {
 /// The plan as it was compiled before [`FLEET`], so that a policy that nobody has touched still
 /// reaches the sidecars that enforce it today.
 pub fn without_new_defaults(plan: &Plan) -> Plan {
-    let mut plan = plan.clone();
+    let mut plan = Plan {
+        headers: Headers::None,
+        pardoned: Vec::new(),
+        amendments: Vec::new(),
+        ..plan.clone()
+    };
     plan.limits.iter_mut().for_each(|limit| limit.scope = Scope::Pod);
     plan
 }

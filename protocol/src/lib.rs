@@ -2,6 +2,7 @@
 
 pub mod bootstrap;
 mod document;
+pub mod inspect;
 mod message;
 mod news;
 

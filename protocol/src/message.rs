@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_limiter::fleet::{Demand, News, Shares};
-use weir_limiter::{Report, Tuning};
+use weir_limiter::{LimitReport, NormalUser, Report, Tuning};
 
 use crate::wire::{from_sidecar, to_sidecar};
 use crate::{Malformed, news, wire};
 
 const MAX_TEXT_CHARS: usize = 256;
 const MAX_CAPABILITIES: usize = 64;
+/// A policy's, its overrides' and the built-in ones.
+const MAX_LIMITS: usize = 136;
 const MAX_COUNT: u64 = 1_000_000_000;
 const MAX_CORES: u32 = 4096;
 const LONGEST: Duration = Duration::from_secs(3600);
@@ -128,12 +130,26 @@ impl FromSidecar {
                         returning: news::amount(report.returning_demand),
                         other: news::amount(report.other_demand),
                     },
-                    asked: (report.asked.into_iter().take(MAX_CAPABILITIES))
+                    asked: (report.asked.into_iter().take(MAX_LIMITS))
                         .map(|(name, asked)| (plain(&name), news::amount(asked)))
                         .collect(),
                     is_pressed: report.is_pressed,
                     has_regulars: report.has_regulars,
                     store_trouble: report.store_trouble.as_deref().map(plain),
+                    latency_p99: report.latency_p99_micros.map(duration),
+                    queue_wait_p99: report.queue_wait_p99_micros.map(duration),
+                    limits: (report.limits.into_iter().take(MAX_LIMITS))
+                        .map(|limit| LimitReport {
+                            name: plain(&limit.name),
+                            consumed: news::amount(limit.consumed),
+                            refused: limit.refused.min(MAX_COUNT),
+                        })
+                        .collect(),
+                    untrusted_proxy: report.untrusted_proxy.and_then(|text| text.parse().ok()),
+                    normal_user: (report.user_rate > 0.0).then(|| NormalUser {
+                        rate: news::amount(report.user_rate),
+                        burst: news::amount(report.user_burst),
+                    }),
                 },
             },
         })
@@ -174,6 +190,18 @@ impl FromSidecar {
                 is_pressed: report.is_pressed,
                 has_regulars: report.has_regulars,
                 store_trouble: report.store_trouble,
+                latency_p99_micros: report.latency_p99.map(micros),
+                queue_wait_p99_micros: report.queue_wait_p99.map(micros),
+                limits: (report.limits.into_iter())
+                    .map(|LimitReport { name, consumed, refused }| wire::LimitReport {
+                        name,
+                        consumed,
+                        refused,
+                    })
+                    .collect(),
+                untrusted_proxy: report.untrusted_proxy.map(|peer| peer.to_string()),
+                user_rate: report.normal_user.map_or(0.0, |user| user.rate),
+                user_burst: report.normal_user.map_or(0.0, |user| user.burst),
             }),
         };
         wire::FromSidecar { message: Some(message) }
@@ -262,6 +290,11 @@ mod tests {
             is_pressed: true,
             has_regulars: true,
             store_trouble: Some("refused".into()),
+            latency_p99: Some(Duration::from_millis(7)),
+            queue_wait_p99: Some(Duration::from_millis(8)),
+            limits: vec![LimitReport { name: "search".into(), consumed: 1.5, refused: 2 }],
+            untrusted_proxy: "10.0.8.1".parse().ok(),
+            normal_user: Some(NormalUser { rate: 0.5, burst: 9.0 }),
         };
         let message = FromSidecar::Report { epoch: 9, report };
         assert_eq!(received(message.clone()), message);

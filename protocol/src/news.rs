@@ -11,7 +11,7 @@ use crate::wire;
 
 /// Beyond the longest period of a limit, and its deepest debt.
 const LONGEST: Duration = Duration::from_secs(11 * 366 * 86_400);
-const MAX_BUDGETS: usize = 65;
+const MAX_BUDGETS: usize = 129;
 const MAX_ROUTES: usize = 512;
 
 fn micros(duration: Duration) -> u64 {

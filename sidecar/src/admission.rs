@@ -11,16 +11,21 @@ use tokio::sync::{Notify, oneshot};
 use tracing::{info, warn};
 use weir_limiter::caller::Invitation;
 use weir_limiter::fleet::Shares;
-use weir_limiter::{Answer, Bill, Gate, GateCounts, Outcome, Plan, PlanError, Refusal, Refuser};
+use weir_limiter::{
+    Allowance, Answer, Bill, Gate, GateCounts, Outcome, Plan, PlanError, Refusal, Refuser,
+};
 use weir_limiter::{Hold, Moment, Seed, Ticket, Tuning, Verdict, Visit};
 use weir_protocol::SigningKey;
 
 use crate::clock::Clock;
 use crate::load::Stats;
+use crate::sampled_log::SampledLog;
 use crate::secrets::SecretFolder;
 use crate::store::Store;
 
 const READ_SECRETS_EVERY: Duration = Duration::from_secs(1);
+/// The clock picks one decision in so many to be timed.
+const TIME_ONE_IN: u64 = 61;
 
 pub(crate) struct Admission {
     pub(crate) gate: Gate<oneshot::Sender<Outcome>>,
@@ -30,6 +35,9 @@ pub(crate) struct Admission {
     /// Tells the control stream that the gate has urgent news.
     news: Notify,
     pub(crate) store: Arc<Store>,
+    /// The plan with its amendments, and when the gate must next be given it anew.
+    amended: Mutex<(Arc<Plan>, Option<Moment>)>,
+    refusal_log: SampledLog,
     secrets: Mutex<SecretFolder>,
     stats: Arc<Stats>,
 }
@@ -55,11 +63,34 @@ impl Admission {
         let clock = Clock::start();
         let gate = Gate::new(Arc::default(), seed, clock.now())?;
         let secrets = Mutex::new(SecretFolder::new(secrets));
-        let (changed, news, store) = Default::default();
-        Ok(Self { gate, clock, changed, news, store, secrets, stats })
+        let (changed, news, store, amended, refusal_log) = Default::default();
+        Ok(Self { gate, clock, changed, news, store, amended, refusal_log, secrets, stats })
     }
 
-    pub(crate) fn install(&self, plan: Arc<Plan>, tuning: Tuning) -> Result<(), PlanError> {
+    pub(crate) fn install(&self, amended: Arc<Plan>, tuning: Tuning) -> Result<(), PlanError> {
+        let now = self.clock.now();
+        self.enact(Arc::new(amended.at(now)), tuning)?;
+        *self.amended.lock() = (amended.clone(), amended.next_expiry(now));
+        Ok(())
+    }
+
+    pub(crate) fn retune(&self, tuning: Tuning) -> Result<(), PlanError> {
+        let (plan, before) = self.in_force();
+        self.stats.retunes.add(u64::from(tuning != before));
+        self.enact(plan, tuning)
+    }
+
+    fn expire_amendments(&self) {
+        let (plan, expiry) = self.amended.lock().clone();
+        if expiry.is_some_and(|at| at <= self.clock.now()) {
+            match self.install(plan, self.in_force().1) {
+                Ok(()) => info!("an override has ended"),
+                Err(error) => warn!(%error, "cannot end an override"),
+            }
+        }
+    }
+
+    fn enact(&self, plan: Arc<Plan>, tuning: Tuning) -> Result<(), PlanError> {
         // Secrets come first, so that no verified caller is a stranger in between.
         self.read_secrets(&[&self.in_force().0, &plan]);
         self.gate.install(plan, tuning, self.clock.now())?;
@@ -115,10 +146,11 @@ impl Admission {
         }
     }
 
-    /// The kubelet updates a mounted Secret in place.
-    pub(crate) async fn follow_secrets(self: Arc<Self>) {
+    /// Overrides end, and the kubelet updates a mounted Secret in place.
+    pub(crate) async fn keep_current(self: Arc<Self>) {
         loop {
             tokio::time::sleep(READ_SECRETS_EVERY).await;
+            self.expire_amendments();
             self.read_secrets(&[&self.in_force().0]);
             self.report_secrets();
         }
@@ -170,6 +202,9 @@ impl Admission {
             receiver = Some(outcome);
             sender
         });
+        if arrived.as_nanos().is_multiple_of(TIME_ONE_IN) {
+            self.stats.decision_time.record(self.clock.now().since(arrived) * 1000);
+        }
         self.pass_on_news();
         let (outcome, waited) = match (verdict, receiver) {
             (Verdict::Admitted(visit), _) => (Outcome::Admitted(visit), Duration::ZERO),
@@ -197,6 +232,14 @@ impl Admission {
             }
             Outcome::Refused(refusal) => {
                 self.stats.refused.add(1);
+                if let Some(unlogged) = self.refusal_log.due() {
+                    let (limit, class, path) =
+                        (refusal.by.name(), refusal.class.as_str(), head.uri.path());
+                    let (client, path) =
+                        (self.gate.client(head, peer), path.get(..200).unwrap_or(path));
+                    let retry_after_ms = refusal.retry_after.as_millis() as u64;
+                    info!(limit, class, %client, method = %head.method, path, retry_after_ms, unlogged, "refused");
+                }
                 Err(refusal)
             }
         }
@@ -242,6 +285,10 @@ impl Admission {
 }
 
 impl Permit<'_> {
+    pub(crate) fn take_allowance(&mut self) -> Option<Allowance> {
+        self.visit.as_mut()?.allowance.take()
+    }
+
     pub(crate) fn is_long_lived(&self) -> bool {
         self.visit.as_ref().is_some_and(|visit| visit.is_long_lived)
     }

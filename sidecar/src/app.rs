@@ -64,7 +64,7 @@ impl Sidecar {
             requests.spawn(server.clone().serve(listener, Arc::new(proxy)));
         }
         requests.spawn(admission.clone().pace());
-        chores.spawn(admission.clone().follow_secrets());
+        chores.spawn(admission.clone().keep_current());
         requests.spawn(admission.clone().tend_store());
 
         let admin =

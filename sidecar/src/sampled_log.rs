@@ -1,22 +1,28 @@
 //! Keeps a flood from being a flood of logs.
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
 
-const GAP: Duration = Duration::from_secs(1);
-
-/// One for each kind of line.
+/// One for each kind of line. It lets through one a second.
 #[derive(Debug, Default)]
-pub(crate) struct SampledLog(Mutex<Option<Instant>>);
+pub(crate) struct SampledLog {
+    second: AtomicU64,
+    unlogged: AtomicU64,
+}
 
 impl SampledLog {
-    pub(crate) fn is_due(&self) -> bool {
-        let mut last = self.0.lock();
-        let is_due = last.is_none_or(|at| at.elapsed() >= GAP);
-        if is_due {
-            *last = Some(Instant::now());
+    /// If a line is due, the number that were left out before it.
+    pub(crate) fn due(&self) -> Option<u64> {
+        let second = clock_gettime(ClockId::MonotonicCoarse).tv_sec as u64 + 1;
+        if self.second.load(Relaxed) == second || self.second.swap(second, Relaxed) == second {
+            self.unlogged.fetch_add(1, Relaxed);
+            return None;
         }
-        is_due
+        Some(self.unlogged.swap(0, Relaxed))
+    }
+
+    pub(crate) fn is_due(&self) -> bool {
+        self.due().is_some()
     }
 }

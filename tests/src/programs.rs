@@ -29,6 +29,11 @@ pub fn program(name: &str) -> Command {
     command
 }
 
+/// A program that `cargo test --workspace` has built, or with no name their folder.
+pub fn built(name: &str) -> PathBuf {
+    std::env::current_exe().unwrap().parent().unwrap().with_file_name(name)
+}
+
 /// `spec` is in YAML's flow style, with no selector and no braces around it.
 fn policy_file(spec: &str, folder: &Path) -> PathBuf {
     let head = "apiVersion: weir.dev/v1alpha1\nkind: RateLimitPolicy\nmetadata: {name: shop}";

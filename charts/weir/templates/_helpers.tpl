@@ -38,3 +38,12 @@ clientConfig:
     path: /admit
     port: 443
 {{- end }}
+
+{{/* Takes the chart's context, the end of the object's name, and further labels. */}}
+{{- define "weir.monitoringMetadata" -}}
+{{- $root := index . 0 -}}
+name: {{ $root.Release.Name }}-{{ index . 1 }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- merge (dict) ($root.Values.monitoring.labels | default dict) (index . 2) (include "weir.selector" $root | fromYaml) | toYaml | nindent 2 }}
+{{- end }}

@@ -633,6 +633,17 @@ spec:
                 required:
                 - urlFrom
                 type: object
+              response:
+                description: What callers are told of their limits.
+                properties:
+                  headers:
+                    description: "`IETF` (the default) sends `RateLimit` and `RateLimit-Policy`, and `Legacy` sends `X-RateLimit-*`. They describe only the caller's own limits."
+                    enum:
+                    - IETF
+                    - Legacy
+                    - None
+                    type: string
+                type: object
               routes:
                 description: >-
                   What requests cost, and their order in the queue. The first route that matches
@@ -732,6 +743,7 @@ spec:
                           type: array
                       type: object
                     name:
+                      description: Shown by `weir check`.
                       maxLength: 63
                       pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                       type: string
@@ -881,19 +893,24 @@ spec:
                 description: Each pod's parameters before feedback, whether written in the spec or derived.
                 properties:
                   burst:
+                    description: Of stage 1.
                     format: int64
                     type: integer
                   leakRate:
+                    description: Of stage 2.
                     type: string
                   maxWait:
+                    description: The longest wait in the queue.
                     type: string
                   queueCapacity:
+                    description: Requests that can wait.
                     format: int64
                     type: integer
                   rate:
                     description: "The steady rate that reaches the app: the lower of the two stages' rates."
                     type: string
                   tokenRate:
+                    description: Of stage 1.
                     type: string
                   totalRate:
                     description: What all pods together let through, from `capacity.total`.
@@ -905,19 +922,24 @@ spec:
                   `capacity.total`, holds lowest.
                 properties:
                   burst:
+                    description: Of stage 1.
                     format: int64
                     type: integer
                   leakRate:
+                    description: Of stage 2.
                     type: string
                   maxWait:
+                    description: The longest wait in the queue.
                     type: string
                   queueCapacity:
+                    description: Requests that can wait.
                     format: int64
                     type: integer
                   rate:
                     description: "The steady rate that reaches the app: the lower of the two stages' rates."
                     type: string
                   tokenRate:
+                    description: Of stage 1.
                     type: string
                   totalRate:
                     description: What all pods together let through, from `capacity.total`.
@@ -927,16 +949,16 @@ spec:
                 description: The latest change downward.
                 properties:
                   message:
+                    description: The signal, and the change.
                     type: string
                   pod:
+                    description: The pod that was retuned.
                     type: string
                   reason:
+                    description: Such as `CpuHigh` or `Recovered`.
                     type: string
                   time:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON.  Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When it happened.
                     format: date-time
                     type: string
                 required:
@@ -949,16 +971,16 @@ spec:
                 description: The latest change by feedback, up or down.
                 properties:
                   message:
+                    description: The signal, and the change.
                     type: string
                   pod:
+                    description: The pod that was retuned.
                     type: string
                   reason:
+                    description: Such as `CpuHigh` or `Recovered`.
                     type: string
                   time:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON.  Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When it happened.
                     format: date-time
                     type: string
                 required:
@@ -970,6 +992,11 @@ spec:
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
+                type: integer
+              overrides:
+                description: The overrides that are part of what is enforced.
+                maximum: 4294967295
+                minimum: 0.0
                 type: integer
               podsMatched:
                 description: Live pods that the selector matches.
@@ -985,6 +1012,287 @@ spec:
         required:
         - spec
         title: RateLimitPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Generated by `cargo run -p weir-policy --example generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: ratelimitoverrides.weir.dev
+spec:
+  group: weir.dev
+  names:
+    kind: RateLimitOverride
+    plural: ratelimitoverrides
+    shortNames:
+    - wrlo
+    singular: ratelimitoverride
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.policyRef.name
+      name: Policy
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .spec.expiresAt
+      name: Expires
+      type: string
+    - jsonPath: .spec.deny
+      name: Deny
+      type: string
+    - jsonPath: .spec.pardon
+      name: Pardon
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Changes a RateLimitPolicy for a while, with no edit to the policy itself.
+        properties:
+          spec:
+            description: What changes, and until when. Where overrides disagree, the newer one wins.
+            properties:
+              deny:
+                description: Added to the policy's.
+                items:
+                  maxLength: 64
+                  pattern: >-
+                    ^
+                    *(((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?|([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]{0,15}(/(12[0-8]|(1[01]|[1-9])?[0-9]))?) *$
+                  type: string
+                maxItems: 10000
+                type: array
+              exempt:
+                description: Added to the policy's. An equal entry in its `deny` gives way.
+                items:
+                  maxLength: 64
+                  pattern: >-
+                    ^
+                    *(((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?|([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]{0,15}(/(12[0-8]|(1[01]|[1-9])?[0-9]))?) *$
+                  type: string
+                maxItems: 10000
+                type: array
+              expiresAt:
+                description: >-
+                  When it ends, such as `2030-01-31T18:00:00Z`. Sidecars end it even with no
+                  operator.
+                format: date-time
+                type: string
+              limits:
+                description: As in a policy. Each takes the place of the limit of its name, or is added.
+                items:
+                  properties:
+                    algorithm:
+                      description: "`TokenBucket` (the default), `SlidingWindow` or `FixedWindow`."
+                      enum:
+                      - TokenBucket
+                      - SlidingWindow
+                      - FixedWindow
+                      type: string
+                    burst:
+                      description: "For `TokenBucket`: requests that can pass at once. The count in `rate` by default."
+                      maximum: 4294967295
+                      minimum: 1.0
+                      type: integer
+                    match:
+                      description: The requests that it applies to. All, when absent.
+                      properties:
+                        grpc:
+                          description: gRPC calls.
+                          properties:
+                            method:
+                              description: Any, when absent.
+                              type: string
+                            service:
+                              description: With its package, such as `shop.v1.Cart`. Any, when absent.
+                              type: string
+                          type: object
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: Header names and their exact values; `"*"` is any value.
+                          maxProperties: 64
+                          type: object
+                        hosts:
+                          description: Any of these hosts, with no port. `*.example.com` covers the names below it.
+                          items:
+                            type: string
+                          maxItems: 64
+                          type: array
+                        methods:
+                          description: Any of these methods.
+                          items:
+                            pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                            type: string
+                          maxItems: 64
+                          type: array
+                        path:
+                          description: The whole path, with no query.
+                          maxLength: 1024
+                          pattern: ^/[^?#]*$
+                          type: string
+                        pathPrefix:
+                          description: "Whole leading segments: `/search` covers `/search/books` but not `/searchable`."
+                          maxLength: 1024
+                          pattern: ^/[^?#]*$
+                          type: string
+                        pathRegex:
+                          description: A regular expression found anywhere in the path. Anchor it with `^` and `$`.
+                          maxLength: 1024
+                          type: string
+                        query:
+                          additionalProperties:
+                            type: string
+                          description: Query parameters and their exact values; `"*"` is any value.
+                          maxProperties: 64
+                          type: object
+                        tiers:
+                          description: Callers in any of these `client.tiers`.
+                          items:
+                            type: string
+                          maxItems: 64
+                          type: array
+                      type: object
+                    mode:
+                      description: "`Shadow` tries this limit out without refusing; `Bypass` switches it off."
+                      enum:
+                      - Enforce
+                      - Shadow
+                      - Bypass
+                      type: string
+                    name:
+                      description: Shown in refusals and metrics. Balances carry over an edit by this name.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                      type: string
+                    per:
+                      description: >-
+                        What gives a caller a count of its own. With no `per` of any kind, all callers
+                        share one.
+                      items:
+                        enum:
+                        - IP
+                        - Session
+                        - Path
+                        - Fingerprint
+                        type: string
+                      maxItems: 64
+                      type: array
+                    perCookies:
+                      description: As `perHeaders`, for cookies.
+                      items:
+                        pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                        type: string
+                      maxItems: 64
+                      type: array
+                    perHeaders:
+                      description: >-
+                        Headers whose values are part of the key. A missing one is replaced by the
+                        client's address.
+                      items:
+                        pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                        type: string
+                      maxItems: 64
+                      type: array
+                    perQuery:
+                      description: As `perHeaders`, for query parameters.
+                      items:
+                        type: string
+                      maxItems: 64
+                      type: array
+                    rate:
+                      description: A count per period, such as `10/s` or `5/10m`.
+                      pattern: >-
+                        (?i)^ *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*) *(r|req|requests?)? */
+                        *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*)?
+                        *(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *$
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: a rate needs a period, such as 100/s or 600/min
+                        rule: type(self) in [string]
+                    scope:
+                      description: "`Workload` (the default) counts across all selected pods. With `Pod`, each counts for itself."
+                      enum:
+                      - Workload
+                      - Pod
+                      type: string
+                  required:
+                  - name
+                  - rate
+                  type: object
+                maxItems: 64
+                type: array
+              mode:
+                description: In place of the policy's.
+                enum:
+                - Enforce
+                - Shadow
+                - Bypass
+                type: string
+              pardon:
+                description: >-
+                  Their automatic bans are lifted, and `behavior` leaves them alone. Limits still
+                  apply.
+                items:
+                  maxLength: 64
+                  pattern: >-
+                    ^
+                    *(((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?|([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]{0,15}(/(12[0-8]|(1[01]|[1-9])?[0-9]))?) *$
+                  type: string
+                maxItems: 64
+                type: array
+              policyRef:
+                description: A policy in the same namespace.
+                properties:
+                  name:
+                    description: The policy's name.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+            required:
+            - expiresAt
+            - policyRef
+            type: object
+            x-kubernetes-validations:
+            - message: set at least one of mode, deny, exempt, pardon or limits
+              rule: >-
+                has(self.mode) || has(self.deny) || has(self.exempt) || has(self.pardon) ||
+                has(self.limits)
+          status:
+            properties:
+              message:
+                description: Why it is in that state.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              state:
+                description: "`Active` once the policy's sidecars have acknowledged it."
+                enum:
+                - Pending
+                - Active
+                - Expired
+                - NoPolicy
+                - Invalid
+                type: string
+            type: object
+        required:
+        - spec
+        title: RateLimitOverride
         type: object
     served: true
     storage: true

@@ -10,11 +10,15 @@ metadata:
   {{- include "weir.clusterMetadata" . | nindent 2 }}
 rules:
 - apiGroups: [weir.dev]
-  resources: [ratelimitpolicies]
+  resources: [ratelimitpolicies, ratelimitoverrides]
   verbs: [list, watch]
 - apiGroups: [weir.dev]
-  resources: [ratelimitpolicies/status]
+  resources: [ratelimitpolicies/status, ratelimitoverrides/status]
   verbs: [patch]
+# To remove those of `weir block` once they have expired.
+- apiGroups: [weir.dev]
+  resources: [ratelimitoverrides]
+  verbs: [get, delete]
 - apiGroups: [""]
   resources: [pods, services]
   verbs: [list, watch]
@@ -79,6 +83,6 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
 - apiGroups: [weir.dev]
-  resources: [ratelimitpolicies]
+  resources: [ratelimitpolicies, ratelimitoverrides]
   verbs: {{ toJson $verbs }}
 {{- end }}

@@ -34,6 +34,6 @@ webhooks:
   rules:
   - apiGroups: [weir.dev]
     apiVersions: [v1alpha1]
-    resources: [ratelimitpolicies]
+    resources: [ratelimitpolicies, ratelimitoverrides]
     operations: [CREATE, UPDATE]
     scope: Namespaced

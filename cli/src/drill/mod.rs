@@ -14,17 +14,11 @@ use weir_drill::{Attack, Scenario, Site};
 use weir_policy::Rate;
 
 pub use self::play::{Result as Played, play};
-use crate::target;
+use crate::output::{Format, progress};
+use crate::target::{self, MAX_RATE};
 
-const MAX_RATE: f64 = 50_000.0;
 /// Seconds that the drill may lag behind its schedule before its figures are in doubt.
 const TOLERABLE_LAG: f64 = 0.25;
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
-    Table,
-    Json,
-}
 
 /// Each client has a made-up address in a header, so the target must list this machine in
 /// client.trustedProxies.
@@ -65,8 +59,6 @@ pub(crate) struct Options {
     /// The same seed gives the same clients and schedule [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u32>,
-    #[arg(long, short, value_name = "FORMAT", default_value = "table")]
-    output: Format,
     /// Needed for any target but loopback
     #[arg(long)]
     i_own_the_target: bool,
@@ -137,16 +129,16 @@ fn row(played: &Played) -> String {
     )
 }
 
-pub(crate) async fn run(options: Options) -> Result<()> {
+pub(crate) async fn run(options: Options, format: Format) -> Result<()> {
     target::check(&options.url, options.i_own_the_target)?;
     let (site, scenarios) = (options.site()?, options.scenarios()?);
     for page in [&site.page, &site.heavy_page] {
         play::probe(page).await.with_context(|| format!("asking for {page}"))?;
     }
     let mut out = std::io::stdout();
-    if options.output == Format::Table {
-        let each = options.calm + options.seconds + options.rest;
-        let total = scenarios.len() * usize::from(each) - usize::from(options.rest);
+    let each = options.calm + options.seconds + options.rest;
+    let total = scenarios.len() * usize::from(each) - usize::from(options.rest);
+    if format == Format::Table {
         writeln!(
             out,
             "Requests served within a second, during each attack. This takes {total} s.\n"
@@ -157,13 +149,22 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         )?;
     }
     let mut results: Vec<Played> = Vec::new();
+    let bar = progress(total as u64);
+    let ticking = bar.clone();
+    let _ticking = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            ticking.set_position(ticking.elapsed().as_secs());
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }));
     for scenario in &scenarios {
+        bar.set_message(scenario.attack.map(Attack::name).unwrap_or_default());
         if !results.is_empty() {
             tokio::time::sleep(Duration::from_secs(options.rest.into())).await;
         }
         let played = play(scenario, &site, options.abort_below).await;
-        if options.output == Format::Table {
-            writeln!(out, "{}", row(&played))?;
+        if format == Format::Table {
+            bar.suspend(|| writeln!(out, "{}", row(&played)))?;
         }
         if played.lag_seconds > TOLERABLE_LAG {
             eprintln!(
@@ -176,7 +177,8 @@ pub(crate) async fn run(options: Options) -> Result<()> {
             break;
         }
     }
-    if options.output == Format::Json {
+    bar.finish_and_clear();
+    if format == Format::Json {
         writeln!(
             out,
             "{:#}",

@@ -50,7 +50,10 @@ impl Entry {
 impl Bans {
     /// Takes the word of the pod numbered `witness`, and returns what is news to the others.
     pub fn impose(&mut self, ban: Ban, witness: u64, plan: &Plan, now: Moment) -> Option<Ban> {
-        if plan.behavior.action != Action::Ban || plan.mode != Mode::Enforce {
+        if plan.behavior.action != Action::Ban
+            || plan.mode != Mode::Enforce
+            || ban.client.is_within(&plan.pardoned)
+        {
             return None;
         }
         if now >= self.next_sweep {
@@ -68,6 +71,12 @@ impl Bans {
             self.entries.insert(ban.client, entry);
         }
         Some(news)
+    }
+
+    /// Lifts those that `plan` no longer has a place for.
+    pub fn replan(&mut self, plan: &Plan) {
+        let bans = plan.behavior.action == Action::Ban;
+        self.entries.retain(|client, _| bans && !client.is_within(&plan.pardoned));
     }
 
     pub fn in_force(&self, now: Moment) -> impl Iterator<Item = Ban> {

@@ -115,7 +115,7 @@ impl Stake {
         &mut self,
         key: u64,
         cost: Cost,
-        spent: impl FnOnce() -> Cost,
+        spent: Cost,
         is_exact: bool,
         now: Moment,
     ) -> Result<Taken, Duration> {
@@ -129,7 +129,7 @@ impl Stake {
         let floor = self.floor.map(|floor| floor.at(now).spend(entry.floor, cost));
         let is_light = matches!(floor, Some(Ok(_)));
         let is_free =
-            is_light || is_exact || self.guaranteed > Cost::default() && spent() <= self.guaranteed;
+            is_light || is_exact || self.guaranteed > Cost::default() && spent <= self.guaranteed;
         let (is_watched, is_keyed) = (now < entry.watched_until, self.limit.is_keyed());
         let is_paced =
             is_watched && !is_quota(&self.limit) || !is_keyed && now < self.unaccounted_until;

@@ -1,11 +1,12 @@
 //! Both stages together: what a proxy asks about each request.
 
 mod fleet;
+mod inspect;
 mod store;
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -13,10 +14,12 @@ use http::HeaderMap;
 use http::request::Parts;
 use parking_lot::Mutex;
 
+pub use self::inspect::GateCounts;
 use crate::caller::{Callers, Invitation, Secrets, VOUCH_HEADER};
-use crate::class::{Class, PerClass};
+use crate::class::Class;
 use crate::fleet::Draw;
 use crate::fleet::store::Voucher;
+use crate::insight::Insight;
 use crate::key::Looks;
 use crate::plan::{Mode, When};
 use crate::pricing::{Quote, Release, RouteKeys};
@@ -24,28 +27,11 @@ use crate::request::Request;
 use crate::route::declared_length;
 use crate::rules::{Access, Rules, Signals};
 use crate::standing::{Proof, Sighting};
+use crate::tally::Tally;
 use crate::triage::{Applicant, Triage};
 use crate::verdict::Lesson;
-use crate::{
-    Answer, Bill, BodyTerms, Cost, LimitCounts, Moment, Outcome, PeerTerms, Plan, PlanError,
-};
-use crate::{Hold, Refusal, Refuser, Seed, Ticket, Tuning, Verdict, Visit};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct GateCounts {
-    /// The built-in refusers, then the plan's limits.
-    pub limits: Vec<LimitCounts>,
-    pub waiting: usize,
-    pub is_under_pressure: bool,
-    /// Requests that the pod's stages have judged.
-    pub admitted: PerClass<u64>,
-    pub refused: PerClass<u64>,
-    pub evictions: u64,
-    pub bans: u64,
-    /// Clients with a history.
-    pub clients: usize,
-    pub learned_concurrency: Option<u32>,
-}
+use crate::{Answer, Bill, BodyTerms, Cost, Moment, Outcome, PeerTerms, Plan, PlanError};
+use crate::{Hold, Refusal, Refuser, Seed, Tag, Ticket, Tuning, Verdict, Visit};
 
 /// `W` is whatever the caller needs to resume a queued request.
 pub struct Gate<W> {
@@ -54,8 +40,9 @@ pub struct Gate<W> {
     signals: Arc<Signals>,
     callers: Callers,
     triage: Mutex<Triage<W>>,
-    /// Refusals, and refusals in shadow.
-    tallies: [[AtomicU64; 2]; Refuser::BUILT_IN.len()],
+    tallies: [Tally; Refuser::BUILT_IN.len()],
+    insight: Mutex<Insight>,
+    until_sample: AtomicU32,
     /// Each plan must take its balances from the one just before it.
     installing: Mutex<()>,
 }
@@ -70,6 +57,8 @@ impl<W> Gate<W> {
             rules: ArcSwap::new(rules),
             callers: Callers::new(seed, now),
             tallies: Default::default(),
+            insight: Mutex::default(),
+            until_sample: AtomicU32::new(0),
             installing: Mutex::default(),
         })
     }
@@ -80,6 +69,10 @@ impl<W> Gate<W> {
         let _installing = self.installing.lock();
         let previous = self.rules.load_full();
         let rules = Rules::new(plan, tuning, self.seed, Some(&previous), now)?;
+        if !rules.plan.pardoned.is_empty() && rules.plan.pardoned != previous.plan.pardoned {
+            let is_pardoned = |slot| self.seed.tag(slot).is_within(&rules.plan.pardoned);
+            self.triage.lock().standings.pardon(is_pardoned, now);
+        }
         self.enact(rules, tuning.rate < previous.tuning.rate, now);
         Ok(())
     }
@@ -113,6 +106,16 @@ impl<W> Gate<W> {
         self.rules.load().effective
     }
 
+    /// The address behind any trusted proxies.
+    pub fn client(&self, head: &Parts, peer: IpAddr) -> IpAddr {
+        self.rules.load().identify(head, peer).address
+    }
+
+    /// How callers are told of their [`Allowance`](crate::Allowance).
+    pub fn headers(&self) -> crate::plan::Headers {
+        self.rules.load().plan.headers
+    }
+
     pub fn peer_terms(&self, peer: IpAddr) -> PeerTerms {
         self.rules.load().peer_terms(peer.to_canonical())
     }
@@ -143,35 +146,37 @@ impl<W> Gate<W> {
         if rules.plan.mode == Mode::Bypass {
             return Verdict::Unmetered;
         }
-        let request = rules.identify(head, peer);
+        let mut request = rules.identify(head, peer);
         let verdict = match rules.access(request.address) {
             Some(Access::Exempt) => Verdict::Unmetered,
             Some(Access::Denied) => Verdict::Refused(Refusal::new(Refuser::Deny, Duration::ZERO)),
-            None => self.judge(&rules, request, waiter, now),
+            None => self.judge(&rules, &mut request, waiter, now),
         };
+        self.sample(&rules, &request, peer, matches!(verdict, Verdict::Refused(_)), now);
         let Verdict::Refused(refusal) = &verdict else { return verdict };
-        let is_shadow = rules.plan.mode == Mode::Shadow;
-        self.tally(&refusal.by, is_shadow);
-        if is_shadow { Verdict::Unmetered } else { verdict }
+        self.note_refusal(&rules, refusal, Tag::of_address(request.subscriber), now);
+        if rules.plan.mode == Mode::Shadow { Verdict::Unmetered } else { verdict }
     }
 
     fn judge(
         &self,
         rules: &Arc<Rules>,
-        mut request: Request,
+        request: &mut Request,
         waiter: impl FnOnce() -> W,
         now: Moment,
     ) -> Verdict {
         let is_known = |client| self.triage.lock().standings.is_known(client, now);
-        let caller = self.callers.identify(rules, &request, is_known, now);
+        let caller = self.callers.identify(rules, request, is_known, now);
         request.verified = caller.verified;
+        let request = &*request;
         if rules.plan.challenge.when == When::Always && caller.proof < Proof::Solution {
             let refusal = Refusal::new(Refuser::Challenge, Duration::ZERO);
             return Verdict::Refused(Refusal { proof: caller.proof, ..refusal });
         }
-        let route = rules.route(&request);
-        let configured = route.and_then(|(_, route)| route.cost(&request));
-        let spent = rules.spend(&request, configured.unwrap_or(Cost::ONE), now);
+        let route = rules.route(request);
+        let configured = route.and_then(|(_, route)| route.cost(request));
+        let mut allowance = None;
+        let spent = rules.spend(request, configured.unwrap_or(Cost::ONE), &mut allowance, now);
         let metered = route.filter(|(_, route)| route.is_metered()).zip(spent.as_ref().ok());
         let bill = metered.map(|((index, route), receipt)| {
             Box::new(Bill {
@@ -180,7 +185,7 @@ impl<W> Gate<W> {
                 receipt: receipt.clone(),
                 client: caller.client,
                 began: now,
-                declared_bytes: declared_length(&request),
+                declared_bytes: declared_length(request),
                 advance: route.usual_extra(),
                 stated: Cost::default(),
             })
@@ -190,6 +195,8 @@ impl<W> Gate<W> {
         let mut visit = Visit {
             class: if caller.proof == Proof::Verified { Class::Trusted } else { Class::Unknown },
             is_long_lived,
+            allowance,
+            client: Tag::of_address(request.subscriber),
             began: now,
             takes_slot: false,
             session: caller.session,
@@ -209,7 +216,7 @@ impl<W> Gate<W> {
         let cost = configured.unwrap_or(Cost::ONE) + advance;
         let url = self.seed.hash(request.head.uri.path_and_query().map(|target| target.as_str()));
         let is_learned = configured.is_none() && !is_long_lived;
-        let keys = is_learned.then(|| RouteKeys::of(&request, &self.seed));
+        let keys = is_learned.then(|| RouteKeys::of(request, &self.seed));
         visit.takes_slot = !is_long_lived && rules.plan.mode == Mode::Enforce;
         visit.lesson = Some(Lesson {
             client: caller.client,
@@ -221,19 +228,14 @@ impl<W> Gate<W> {
         let seen = Sighting {
             client: caller.client,
             url,
-            looks: || Looks::of(&request, &self.seed),
+            looks: || Looks::of(request, &self.seed),
             proof: caller.proof,
-            is_proxy: caller.proof < Proof::Solution && rules.identifier().trusts(request.address),
+            is_spared: caller.proof < Proof::Solution && rules.identifier().trusts(request.address)
+                || rules.is_pardoned(request.address),
             cost,
         };
         let priority = route.map(|(_, route)| route.plan.priority).unwrap_or_default();
         self.triage.lock().admit(Applicant { rules, spent, seen, priority, visit }, waiter, now)
-    }
-
-    fn tally(&self, by: &Refuser, shadow: bool) {
-        if let Some(index) = Refuser::BUILT_IN.iter().position(|refuser| refuser == by) {
-            self.tallies[index][usize::from(shadow)].fetch_add(1, Relaxed);
-        }
     }
 
     /// What to send with a refusal of this request. Only a lack of room or of proof earns one.
@@ -255,9 +257,9 @@ impl<W> Gate<W> {
     /// Ends every wait that is over, and says when to call again. Also call it after a request is
     /// queued or finished. `resume` must not call the gate.
     pub fn advance(&self, now: Moment, mut resume: impl FnMut(W, Outcome)) -> Option<Moment> {
-        self.triage.lock().advance(now, |waiter, outcome| {
+        self.triage.lock().advance(now, |waiter, client, outcome| {
             if let Outcome::Refused(refusal) = &outcome {
-                self.tally(&refusal.by, false);
+                self.note_refusal(&self.rules.load(), refusal, client, now);
             }
             resume(waiter, outcome);
         })
@@ -326,28 +328,6 @@ impl<W> Gate<W> {
         headers.remove(VOUCH_HEADER);
         for name in self.rules.load().routes().iter().filter_map(|route| route.cost_header()) {
             headers.remove(name);
-        }
-    }
-
-    pub fn counts(&self, now: Moment) -> GateCounts {
-        let built_in =
-            Refuser::BUILT_IN.iter().zip(&self.tallies).map(|(by, [refused, shadowed])| {
-                let (refused, shadowed) = (refused.load(Relaxed), shadowed.load(Relaxed));
-                LimitCounts { name: by.name().into(), refused, shadowed, overflows: 0 }
-            });
-        let rules = self.rules.load();
-        let limits = built_in.chain(rules.limits().iter().map(|limit| limit.counts())).collect();
-        let triage = self.triage.lock();
-        GateCounts {
-            limits,
-            waiting: triage.waiting(),
-            is_under_pressure: triage.standings.is_under_pressure(now),
-            admitted: triage.admitted,
-            refused: triage.refused,
-            evictions: triage.evictions,
-            bans: triage.standings.bans,
-            clients: triage.standings.len(),
-            learned_concurrency: triage.pricing.concurrency(),
         }
     }
 }

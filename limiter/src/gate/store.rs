@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Gate;
 use crate::fleet::{Draw, Drawn};
-use crate::{Moment, Outcome, Refusal, Refuser, Visit};
+use crate::meter::Reading;
+use crate::plan::Algorithm;
+use crate::{Cost, Moment, Outcome, Refusal, Visit};
 
 impl<W> Gate<W> {
     /// While the store is up, what the operator says of other pods is not heeded.
@@ -26,17 +28,20 @@ impl<W> Gate<W> {
         let Some(voucher) = visit.voucher.take() else { return Outcome::Admitted(visit) };
         let (rules, receipt) = (&voucher.rules, &voucher.receipt);
         let mut refusal: Option<Refusal> = None;
-        for ((limit, key), Drawn { wait, .. }) in rules.stored(receipt).zip(answers) {
+        for ((limit, key), Drawn { wait, remaining }) in rules.stored(receipt).zip(answers) {
             let is_shadow = rules.is_shadow(limit);
             if wait.is_zero() {
+                let spent = limit.burst.saturating_sub(Cost::of(*remaining as f64));
+                let falls_in =
+                    (limit.plan.algorithm != Algorithm::TokenBucket).then_some(limit.plan.period);
+                rules.note_reading(limit, Reading { spent, falls_in }, &mut visit.allowance);
                 continue;
             } else if is_shadow || refusal.is_none() {
                 limit.tally.note_refusal(is_shadow);
             }
             if !is_shadow {
                 limit.note_stored_refusal(key, receipt.cost, *wait, now);
-                let new = || Refusal::new(Refuser::Limit(limit.name.clone()), *wait);
-                let refusal = refusal.get_or_insert_with(new);
+                let refusal = refusal.get_or_insert_with(|| rules.refusal(limit, *wait));
                 refusal.retry_after = refusal.retry_after.max(*wait);
             }
         }
@@ -48,7 +53,9 @@ impl<W> Gate<W> {
         if visit.lesson.is_some() {
             self.triage.lock().undo(&visit, voucher.tokens, now);
         }
-        Outcome::Refused(Refusal { class: visit.class, ..refusal })
+        let refusal = Refusal { class: visit.class, ..refusal };
+        self.note_refusal(rules, &refusal, visit.client, now);
+        Outcome::Refused(refusal)
     }
 
     /// Counts what the store says of draws that are all in shadow, and were not waited for.

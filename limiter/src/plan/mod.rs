@@ -3,6 +3,7 @@
 //! A plan is stored as JSON in pod specs and caches, and is read by older sidecars. A new field
 //! therefore needs a default, and is left out of the JSON while it has that value.
 
+mod amendment;
 mod connections;
 mod flood;
 
@@ -13,6 +14,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::amendment::*;
 pub use self::connections::*;
 pub use self::flood::*;
 
@@ -49,6 +51,24 @@ pub struct Plan {
     pub fleet_rate: Option<f64>,
     #[serde(skip_serializing_if = "is_default")]
     pub redis: Option<Redis>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub headers: Headers,
+    /// Never banned or throttled.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pardoned: Vec<IpNet>,
+    /// A gate takes no notice of these. Give it the plan [`at`](Self::at) the present.
+    #[serde(skip_serializing_if = "is_default")]
+    pub amendments: Vec<Amendment>,
+}
+
+// A policy's default is `IETF`. A plan that does not say is from before there were any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Headers {
+    #[serde(rename = "IETF")]
+    Ietf,
+    Legacy,
+    #[default]
+    None,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -178,6 +198,21 @@ impl Limit {
     pub fn is_keyed(&self) -> bool {
         let Key { per, headers, query, cookies } = &self.key;
         !(per.is_empty() && headers.is_empty() && query.is_empty() && cookies.is_empty())
+    }
+
+    /// Whether each caller has a count of its own. A count for each path is shared.
+    pub(crate) fn is_callers_own(&self) -> bool {
+        self.is_keyed() && self.key != Key { per: vec![Dimension::Path], ..Key::default() }
+    }
+
+    /// What it is `per`, such as `IP+Path`.
+    pub fn dimension(&self) -> String {
+        let Key { per, headers, query, cookies } = &self.key;
+        let per = per.iter().map(|dimension| format!("{dimension:?}").replace("Ip", "IP"));
+        let named = [("Header", headers), ("Query", query), ("Cookie", cookies)];
+        let named = named.into_iter().filter(|(_, names)| !names.is_empty());
+        let parts: Vec<_> = per.chain(named.map(|(kind, _)| kind.into())).collect();
+        if parts.is_empty() { "Global".into() } else { parts.join("+") }
     }
 }
 

@@ -40,6 +40,17 @@ impl Traits {
         Self(self.0 & !others.0)
     }
 
+    pub(super) fn described(self) -> impl Iterator<Item = &'static str> {
+        let all = [
+            (Self::EVEN_INTERVALS, "its requests come at machine-even intervals"),
+            (Self::RANDOM_URLS, "it asks for URLs that nobody else does"),
+            (Self::FAILING, "the app answers most of its requests with a 4xx"),
+            (Self::HAMMERING, "it alone asks for much of the pod's rate"),
+            (Self::FLOODING_FINGERPRINT, "its headers are those of a flood"),
+        ];
+        all.into_iter().filter(move |(one, _)| self.0 & one.0 != 0).map(|(_, text)| text)
+    }
+
     pub(super) fn count(self) -> usize {
         self.0.count_ones() as usize
     }
@@ -80,6 +91,8 @@ pub(super) struct Conduct {
     failures: Share,
     /// Traits that it showed in calm times. API clients are machines, and that is no fault.
     habits: Traits,
+    /// What it was last found to show under pressure.
+    judged: Traits,
     sentence: Sentence,
 }
 
@@ -126,6 +139,14 @@ impl Conduct {
 
     pub(super) fn new_traits(&self) -> Traits {
         self.shown().without(self.habits)
+    }
+
+    pub(super) fn note_judgement(&mut self, traits: Traits) {
+        self.judged = traits;
+    }
+
+    pub(super) fn last_judged(&self) -> Traits {
+        self.judged
     }
 
     /// The time that is left of a ban.

@@ -40,6 +40,9 @@ pub(super) struct Earned {
     /// Calm seconds since it was first served.
     pub(super) age: f64,
     pub(super) served: f64,
+    /// Per second.
+    pub(super) rate: f64,
+    pub(super) peak: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -84,7 +87,7 @@ impl History {
         // The last term leaves room for a costly request that a short history happened to lack.
         let burst = 1.5 * peak.max(1.0) + SLACK * rate + (served / 2.0).min(4.0);
         let allowance = Allowance { rate: SLACK * rate, burst };
-        (age >= KNOWN_AFTER).then_some(Earned { allowance, age, served })
+        (age >= KNOWN_AFTER).then_some(Earned { allowance, age, served, rate, peak })
     }
 
     /// Returns the demand with this request in it.
@@ -114,7 +117,7 @@ impl History {
 
     /// `None` unless the client is known.
     pub(super) fn summary(&self, client: Tag, calm: Moment) -> Option<Regular> {
-        let (Earned { age, served, .. }, (_, peak)) = (self.earned(calm)?, self.faded(calm)?);
+        let Earned { age, served, peak, .. } = self.earned(calm)?;
         Some(Regular { client, served: served as f32, peak: peak as f32, age: age as f32 })
     }
 

@@ -1,5 +1,6 @@
 //! What is known of each client, and from that a request's standing under pressure.
 
+mod account;
 mod conduct;
 mod crowds;
 mod history;
@@ -48,8 +49,8 @@ pub(crate) struct Sighting<F> {
     /// Gives its fingerprint and its network, which are seldom needed.
     pub(crate) looks: F,
     pub(crate) proof: Proof,
-    /// A trusted proxy that named no client. It stands for many, and is never suspect.
-    pub(crate) is_proxy: bool,
+    /// It is never suspect: it is pardoned, or is a trusted proxy that named no client.
+    pub(crate) is_spared: bool,
     pub(crate) cost: Cost,
 }
 
@@ -197,7 +198,7 @@ impl Standings {
             (Proof::None, None) if is_new => (Class::Unknown, Lane::New),
             (Proof::None, None) => (Class::Unknown, Lane::Returning),
         };
-        let is_judged = behavior.action != Action::Disabled && !seen.is_proxy;
+        let is_judged = behavior.action != Action::Disabled && !seen.is_spared;
         let mut company = Company::default();
         // A flood's first requests come before the pressure, and must not pass for calm ones.
         if !is_pressed && is_in_lull {
@@ -222,6 +223,7 @@ impl Standings {
             if traits.count() > 0 {
                 class = Class::Suspect;
             }
+            history.conduct.note_judgement(traits);
             sanction = punish(&mut history.conduct, traits, demand, plan, now);
             is_new_ban = may_be_banned && history.conduct.ban(now).is_some();
             self.bans += u64::from(is_new_ban);

@@ -21,6 +21,18 @@ impl Standings {
         }
     }
 
+    pub(crate) fn pardon(&mut self, is_pardoned: impl Fn(u64) -> bool, now: Moment) {
+        let accused = self.clients.iter().filter(|(_, history)| history.conduct.is_accused(now));
+        let pardoned: Vec<_> =
+            accused.map(|(slot, _)| slot).filter(|slot| is_pardoned(*slot)).collect();
+        for slot in pardoned {
+            self.clients
+                .get_mut(slot)
+                .into_iter()
+                .for_each(|history| history.conduct = Default::default());
+        }
+    }
+
     pub(crate) fn regulars(&mut self, seed: &Seed, now: Moment) -> Vec<Regular> {
         let calm = self.pressure.calm_time(now);
         let in_good_standing = self.clients.iter().filter(|(_, h)| h.conduct.ban(now).is_none());

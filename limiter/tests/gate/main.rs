@@ -1,6 +1,7 @@
 //! The gate and the tuner, in simulated time.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod advice;
 mod callers;
 mod classes;
 mod costs;

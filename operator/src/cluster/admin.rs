@@ -81,9 +81,27 @@ impl Admin {
         }
         all.register("demand_pods", "Pods that the demand of real users would fill", demands);
 
-        let registry = all.sub_registry_with_prefix("operator");
+        type ByPolicy = Family<[(&'static str, String); 2], Gauge>;
+        let (unprotected, degraded) = (ByPolicy::default(), ByPolicy::default());
         let is_leader = *self.demands.role.borrow() == Role::Leader;
         let fleet = self.demands.fleet.lock();
+        for (name, status) in fleet.statuses().filter(|_| is_leader) {
+            let labels = [("namespace", name.namespace), ("policy", name.name)];
+            let is_degraded =
+                status.conditions.iter().any(|c| c.type_ == "Degraded" && c.status == "True");
+            unprotected
+                .get_or_create(&labels)
+                .set(status.pods_matched.saturating_sub(status.pods_protected).into());
+            degraded.get_or_create(&labels).set(is_degraded.into());
+        }
+        all.register(
+            "policy_unprotected_pods",
+            "Pods that match and do not enforce it",
+            unprotected,
+        );
+        all.register("policy_degraded", "1 while its condition Degraded holds", degraded);
+
+        let registry = all.sub_registry_with_prefix("operator");
         for (name, help, value) in [
             ("leader", "1 on the replica that owns the streams", usize::from(is_leader)),
             ("policies", "RateLimitPolicy objects", fleet.policy_count()),

@@ -21,9 +21,9 @@ use super::call;
 use crate::command::Options;
 use crate::control::Role;
 
-const TRY_EVERY: Duration = Duration::from_secs(2);
-const STEP_DOWN_AFTER: Duration = Duration::from_secs(8);
-const TAKE_OVER_AFTER: Duration = Duration::from_secs(12);
+const TRY_EVERY: Duration = Duration::from_secs(1);
+const STEP_DOWN_AFTER: Duration = Duration::from_secs(7);
+const TAKE_OVER_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) struct Elector {
     leases: Api<Lease>,

@@ -9,8 +9,8 @@ use weir_limiter::plan::Cpu;
 use weir_protocol::bootstrap::{BOOTSTRAP_VARIABLE, Bootstrap};
 
 use crate::fleet::{
-    AutoscalerObject, CpuTarget, Injection, Name, PodId, PodObject, PolicyObject, ServiceObject,
-    Sidecar, Target,
+    AutoscalerObject, CpuTarget, Injection, Name, OverrideObject, PodId, PodObject, PolicyObject,
+    ServiceObject, Sidecar, Target,
 };
 use crate::inject::{SIDECAR_NAME, SKIPPED_ANNOTATION, quantity};
 
@@ -31,6 +31,14 @@ pub(super) fn policy(object: DynamicObject) -> PolicyObject {
         status: serde_json::from_value(object.data["status"].clone()).ok(),
         spec: object.data["spec"].clone(),
     }
+}
+
+pub(super) fn r#override(object: DynamicObject) -> OverrideObject {
+    let status = serde_json::from_value(object.data["status"].clone()).ok();
+    let is_disposable =
+        object.labels().get(crate::DISPOSABLE_LABEL).is_some_and(|value| value == "true");
+    let PolicyObject { name, uid, created, generation, spec, .. } = policy(object);
+    OverrideObject { name, uid, created, generation, spec, status, is_disposable }
 }
 
 pub(super) fn pod(pod: Pod) -> PodObject {

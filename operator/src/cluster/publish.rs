@@ -6,21 +6,21 @@ use std::time::Duration;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use kube::{Api, Client};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
-use weir_policy::RateLimitPolicy;
+use weir_policy::{RateLimitOverride, RateLimitPolicy};
 
 use super::admin::RetuneCounts;
 use super::call;
 use crate::command::Options;
 use crate::control::Role;
-use crate::fleet::{Fleet, Notice, StatusUpdate};
+use crate::fleet::{Fleet, Name, Notice, OverrideUpdate, StatusUpdate};
 
 /// No policy's status is written more often than this.
 const WRITE_EVERY: Duration = Duration::from_millis(500);
@@ -62,32 +62,75 @@ impl Publisher {
 
     async fn publish(&self, settling: bool) {
         let statuses = self.fleet.lock().take_statuses(settling, Timestamp::now());
+        let overrides = self.fleet.lock().take_override_statuses();
         let notices = self.fleet.lock().take_notices();
         futures::stream::iter(statuses)
             .for_each_concurrent(WRITES_AT_ONCE, |s| self.write(s))
+            .await;
+        futures::stream::iter(overrides)
+            .for_each_concurrent(WRITES_AT_ONCE, |o| self.write_override(o))
             .await;
         futures::stream::iter(notices)
             .for_each_concurrent(WRITES_AT_ONCE, |n| self.announce(n))
             .await;
     }
 
-    async fn write(&self, StatusUpdate { policy, uid, status }: StatusUpdate) {
-        let api = Api::<DynamicObject>::namespaced_with(
-            self.client.clone(),
-            &policy.namespace,
-            &self.resource,
-        );
+    fn api(&self, resource: &ApiResource, name: &Name) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), &name.namespace, resource)
+    }
+
+    async fn apply(
+        &self,
+        resource: &ApiResource,
+        name: &Name,
+        uid: &str,
+        status: Value,
+    ) -> anyhow::Result<()> {
         let patch = Patch::Apply(json!({
-            "apiVersion": self.resource.api_version,
-            "kind": self.resource.kind,
-            // So that it cannot land on a new policy of the same name.
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            // So that it cannot land on a new object of the same name.
             "metadata": {"uid": uid},
             "status": status,
         }));
-        let options = PatchParams::apply(MANAGER).force();
-        if let Err(error) = call(api.patch_status(&policy.name, &options, &patch)).await {
+        let (api, options) = (self.api(resource, name), PatchParams::apply(MANAGER).force());
+        call(api.patch_status(&name.name, &options, &patch)).await.map(drop)
+    }
+
+    async fn write(&self, StatusUpdate { policy, uid, status }: StatusUpdate) {
+        if let Err(error) = self.apply(&self.resource, &policy, &uid, json!(status)).await {
             warn!(policy.namespace, policy.name, "cannot write status: {error:#}");
             self.fleet.lock().status_failed(policy);
+        }
+    }
+
+    async fn write_override(
+        &self,
+        OverrideUpdate { name, uid, status, should_delete }: OverrideUpdate,
+    ) {
+        let resource = ApiResource::erase::<RateLimitOverride>(&());
+        let delete = async {
+            // It may have been extended just now.
+            let api = self.api(&resource, &name);
+            let Some(object) = call(api.get_opt(&name.name)).await? else { return Ok(()) };
+            if object.metadata.generation == Some(status.observed_generation) {
+                let unchanged = Preconditions {
+                    uid: Some(uid.clone()),
+                    resource_version: object.metadata.resource_version,
+                };
+                call(api.delete(&name.name, &DeleteParams::default().preconditions(unchanged)))
+                    .await?;
+            }
+            Ok(())
+        };
+        let written = if should_delete {
+            delete.await
+        } else {
+            self.apply(&resource, &name, &uid, json!(status)).await
+        };
+        if let Err(error) = written {
+            warn!(name.namespace, name.name, "cannot update an override: {error:#}");
+            self.fleet.lock().override_status_failed(&name);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Feeds the fleet from watches of policies, pods, Services and autoscalers.
+//! Feeds the fleet from watches of policies, overrides, pods, Services and autoscalers.
 
 use std::collections::HashSet;
 use std::fmt::Debug;
@@ -8,14 +8,14 @@ use std::sync::Arc;
 use futures::StreamExt;
 use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{Config, Event, watcher};
+use kube::runtime::watcher::{Config, Error, Event, watcher};
 use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tracing::warn;
-use weir_policy::RateLimitPolicy;
+use weir_policy::{RateLimitOverride, RateLimitPolicy};
 
 use super::objects;
 use crate::fleet::Fleet;
@@ -41,6 +41,16 @@ pub(super) async fn start(client: &Client, fleet: &Arc<Mutex<Fleet>>, tasks: &mu
         apply: |fleet, policy| fleet.apply_policy(objects::policy(policy)),
         remove: Fleet::remove_policy,
     };
+    let overrides = Feed {
+        api: Api::<DynamicObject>::all_with(
+            client.clone(),
+            &ApiResource::erase::<RateLimitOverride>(&()),
+        ),
+        config: Config::default(),
+        id: objects::name,
+        apply: |fleet, object| fleet.apply_override(objects::r#override(object)),
+        remove: Fleet::remove_override,
+    };
     let pods = Feed {
         api: Api::all(client.clone()),
         config: Config::default().fields("status.phase!=Succeeded,status.phase!=Failed"),
@@ -64,9 +74,12 @@ pub(super) async fn start(client: &Client, fleet: &Arc<Mutex<Fleet>>, tasks: &mu
     };
     // They only give advice, so nothing waits for them.
     drop(autoscalers.spawn(fleet, tasks));
-    for listed in
-        [policies.spawn(fleet, tasks), pods.spawn(fleet, tasks), services.spawn(fleet, tasks)]
-    {
+    for listed in [
+        policies.spawn(fleet, tasks),
+        overrides.spawn(fleet, tasks),
+        pods.spawn(fleet, tasks),
+        services.spawn(fleet, tasks),
+    ] {
         _ = listed.await;
     }
 }
@@ -109,7 +122,14 @@ where
                     }
                     listed.take().map(|listed| listed.send(()));
                 }
-                Err(error) => warn!(%error, "a watch failed, and will be tried again"),
+                Err(error) => {
+                    warn!(%error, "a watch failed, and will be tried again");
+                    // Where CRDs are installed by hand, a new one may be missing. Then it has no objects.
+                    if matches!(error, Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404)
+                    {
+                        listed.take().map(|listed| listed.send(()));
+                    }
+                }
             }
         }
     }

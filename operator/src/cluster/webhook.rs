@@ -138,8 +138,12 @@ fn admit_policy(request: &Value) -> Value {
     if *spec == request["oldObject"]["spec"] {
         return json!({"allowed": true});
     }
-    match weir_policy::compile_json("", spec) {
-        Ok(compiled) => json!({"allowed": true, "warnings": compiled.warnings}),
+    let warnings = match request["kind"]["kind"] == "RateLimitOverride" {
+        true => weir_policy::read_override(spec).map(|_| Vec::new()),
+        false => weir_policy::compile_json("", spec).map(|compiled| compiled.warnings),
+    };
+    match warnings {
+        Ok(warnings) => json!({"allowed": true, "warnings": warnings}),
         Err(error) => {
             json!({"allowed": false, "status": {"code": 400, "message": error.to_string()}})
         }

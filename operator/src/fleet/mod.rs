@@ -4,6 +4,7 @@
 
 mod autoscalers;
 mod objects;
+mod overrides;
 mod policy;
 mod pool;
 mod services;
@@ -19,6 +20,8 @@ use weir_limiter::{Moment, Plan, Report, Retune, Tuning};
 use weir_policy::status::RateLimitPolicyStatus;
 
 pub use self::objects::*;
+use self::overrides::Override;
+pub use self::overrides::OverrideUpdate;
 pub use self::policy::Planned;
 use self::policy::Policy;
 pub use self::session::Desired;
@@ -26,7 +29,7 @@ use self::session::Session;
 pub use self::streams::{Attachment, SessionId};
 
 static PASS_THROUGH: LazyLock<Arc<Planned>> =
-    LazyLock::new(|| Arc::new(Planned::new(Plan::default(), None)));
+    LazyLock::new(|| Arc::new(Planned::new(&Plan::default(), None, Moment::default())));
 
 #[derive(Debug, Default)]
 pub struct Fleet {
@@ -44,6 +47,7 @@ pub struct Fleet {
 #[derive(Debug, Default)]
 struct Namespace {
     policies: BTreeMap<String, Policy>,
+    overrides: BTreeMap<String, Override>,
     /// By UID.
     pods: BTreeMap<String, Pod>,
     services: BTreeMap<String, ServiceObject>,
@@ -162,8 +166,8 @@ impl Fleet {
     pub fn apply_policy(&mut self, object: PolicyObject) {
         let name = object.name.clone();
         let namespace = self.namespaces.entry(name.namespace.clone()).or_default();
-        if namespace.policies.entry(name.name.clone()).or_default().update(object, self.now) {
-            self.reassign_for(&name);
+        if namespace.policies.entry(name.name.clone()).or_default().update(object) {
+            self.replan(&name);
         }
         self.stale.insert(name);
     }
@@ -256,6 +260,7 @@ impl Fleet {
                 && n.pods.is_empty()
                 && n.services.is_empty()
                 && n.autoscalers.is_empty()
+                && n.overrides.is_empty()
         };
         if self.namespaces.get(namespace).is_some_and(is_empty) {
             self.namespaces.remove(namespace);
@@ -288,10 +293,10 @@ impl Fleet {
                 self.stale.insert(name);
                 continue;
             }
-            let status = status::of(&name, policy, namespace, now);
-            if let Some(policy) = namespace.policies.get_mut(&name.name)
-                && policy.published.replace(status.clone()).as_ref() != Some(&status)
-            {
+            let (status, is_acknowledged) = status::of(&name, policy, namespace, now);
+            let Some(policy) = namespace.policies.get_mut(&name.name) else { continue };
+            policy.is_acknowledged = is_acknowledged;
+            if policy.published.replace(status.clone()).as_ref() != Some(&status) {
                 updates.push(StatusUpdate { policy: name, uid: policy.uid.clone(), status });
             }
         }
@@ -310,11 +315,18 @@ impl Fleet {
 
     /// The pods that real users' demand would fill, for each policy whose pods report.
     pub fn demand_pods(&self) -> impl Iterator<Item = (Name, f64)> {
-        self.namespaces.iter().flat_map(|(namespace, Namespace { policies, .. })| {
-            policies.iter().filter_map(|(name, policy)| {
-                let name = Name { namespace: namespace.clone(), name: name.clone() };
-                Some((name, policy.pool.demand_pods()?))
-            })
+        self.policies().filter_map(|(name, policy)| Some((name, policy.pool.demand_pods()?)))
+    }
+
+    /// As the API server holds them.
+    pub fn statuses(&self) -> impl Iterator<Item = (Name, &RateLimitPolicyStatus)> {
+        self.policies().filter_map(|(name, policy)| Some((name, policy.published.as_ref()?)))
+    }
+
+    fn policies(&self) -> impl Iterator<Item = (Name, &Policy)> {
+        self.namespaces.iter().flat_map(|(namespace, objects)| {
+            let name = |name: &String| Name { namespace: namespace.clone(), name: name.clone() };
+            objects.policies.iter().map(move |(policy_name, policy)| (name(policy_name), policy))
         })
     }
 

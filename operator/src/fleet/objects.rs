@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use weir_limiter::plan::Cpu;
-use weir_policy::status::RateLimitPolicyStatus;
+use weir_policy::status::{RateLimitOverrideStatus, RateLimitPolicyStatus};
 use weir_protocol::bootstrap::{Capture, ProtectedPort};
 
 pub type Labels = BTreeMap<String, String>;
@@ -32,6 +32,18 @@ pub struct PolicyObject {
     /// Unchecked, so that a bad one gets a status and cannot stall the watch.
     pub spec: Value,
     pub status: Option<RateLimitPolicyStatus>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct OverrideObject {
+    pub name: Name,
+    pub uid: String,
+    pub created: Timestamp,
+    pub generation: i64,
+    pub spec: Value,
+    pub status: Option<RateLimitOverrideStatus>,
+    /// It has [`DISPOSABLE_LABEL`](crate::DISPOSABLE_LABEL).
+    pub is_disposable: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

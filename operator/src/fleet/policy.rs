@@ -21,7 +21,9 @@ const EVENT_GAP: SignedDuration = SignedDuration::from_secs(30);
 #[derive(Debug, PartialEq)]
 pub struct Planned {
     pub plan: Plan,
+    /// With its amendments apart, so that a sidecar can end them by itself.
     pub document: Arc<str>,
+    pub(super) overrides: usize,
     /// `None` for the plan of a pod that has no policy.
     pub policy_uid: Option<String>,
     /// The capabilities that it needs.
@@ -31,10 +33,18 @@ pub struct Planned {
 }
 
 impl Planned {
-    pub(super) fn new(plan: Plan, policy_uid: Option<String>) -> Self {
+    pub(super) fn new(amended: &Plan, policy_uid: Option<String>, now: Moment) -> Self {
+        let (plan, overrides) = (amended.at(now), amended.amendments.len());
         let reduced = without_new_defaults(&plan);
         let reduced = (encode_plan(&reduced).into(), needs(&reduced));
-        Self { document: encode_plan(&plan).into(), needs: needs(&plan), reduced, plan, policy_uid }
+        Self {
+            document: encode_plan(amended).into(),
+            needs: needs(amended),
+            overrides,
+            reduced,
+            plan,
+            policy_uid,
+        }
     }
 }
 
@@ -45,7 +55,12 @@ pub(super) struct Policy {
     pub(super) generation: i64,
     pub(super) selector: Selector,
     /// From the latest generation that compiled.
+    pub(super) compiled: Option<Plan>,
+    /// That, with its overrides.
     pub(super) planned: Option<Arc<Planned>>,
+    pub(super) next_expiry: Option<Moment>,
+    /// As of its last status: every attached sidecar has `planned`.
+    pub(super) is_acknowledged: bool,
     /// The UIDs of the pods that it selects.
     pub(super) pods: BTreeSet<String>,
     pub(super) pool: Pool,
@@ -61,7 +76,7 @@ pub(super) struct Policy {
 
 impl Policy {
     /// Says whether the spec is new.
-    pub(super) fn update(&mut self, object: PolicyObject, now: Moment) -> bool {
+    pub(super) fn update(&mut self, object: PolicyObject) -> bool {
         if self.uid != object.uid {
             *self = Self {
                 uid: object.uid,
@@ -82,13 +97,9 @@ impl Policy {
         match compile_json(&object.name.name, &object.spec) {
             Ok(mut compiled) => {
                 compiled.plan.redis.iter_mut().for_each(|redis| redis.owner.clone_from(&self.uid));
-                self.pool.replan(&compiled.plan, now);
                 (self.selector, self.warnings, self.error) =
                     (compiled.selector, compiled.warnings, None);
-                if self.planned.as_ref().is_none_or(|planned| planned.plan != compiled.plan) {
-                    self.planned =
-                        Some(Arc::new(Planned::new(compiled.plan, Some(self.uid.clone()))));
-                }
+                self.compiled = Some(compiled.plan);
             }
             Err(error) => {
                 self.error = Some(error.to_string());
@@ -99,6 +110,15 @@ impl Policy {
             }
         }
         true
+    }
+
+    pub(super) fn enact(&mut self, amended: Plan, now: Moment) {
+        self.next_expiry = amended.next_expiry(now);
+        let planned = Planned::new(&amended, Some(self.uid.clone()), now);
+        if self.planned.as_deref() != Some(&planned) {
+            self.pool.replan(&planned.plan, now);
+            (self.planned, self.is_acknowledged) = (Some(Arc::new(planned)), false);
+        }
     }
 
     /// Says whether the retune is worth an Event too.

@@ -93,6 +93,7 @@ impl Pool {
     pub(super) fn replan(&mut self, plan: &Plan, now: Moment) {
         self.accounts.replan(plan, now);
         self.division.replan(plan);
+        self.bans.replan(plan);
         (self.plan, self.needs_rebalance) = (plan.clone(), true);
     }
 
@@ -147,14 +148,17 @@ impl Pool {
                 member.can_brief = line.has_regulars;
                 self.division.join(uid.clone(), line.held.clone(), now);
                 let pauses = self.accounts.pauses(now).take(MAX_CATCH_UP).collect();
-                let is_banning = self.plan.behavior.action == weir_limiter::plan::Action::Ban;
-                let bans = self.bans.in_force(now).filter(|_| is_banning).take(MAX_CATCH_UP);
+                let bans = self.bans.in_force(now).take(MAX_CATCH_UP);
                 let news = News { pauses, bans: bans.collect(), ..News::default() };
                 if !news.is_empty() {
                     line.send(ToSidecar::News(Arc::new(news)));
                 }
             }
         }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.members.len()
     }
 
     pub(super) fn remove(&mut self, uid: &String) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
 use weir_limiter::fleet::Shares;
-use weir_limiter::{Report, Retune, Tuner, Tuning};
+use weir_limiter::{Advisor, Report, Retune, Tuner, Tuning};
 use weir_protocol::{FLEET, Hello, ToSidecar};
 
 use super::{Attachment, Planned, SessionId};
@@ -52,6 +52,7 @@ pub(super) struct Session {
     /// `None` for a sidecar that is too old to take part in its fleet.
     pub(super) line: Option<Line>,
     tuner: Tuner,
+    pub(super) advisor: Advisor,
     is_terminating: bool,
     pub(super) acknowledged: Option<Desired>,
     pub(super) trouble: Option<Trouble>,
@@ -85,6 +86,7 @@ impl Session {
             capabilities: hello.capabilities,
             desired,
             tuner: Tuner::resuming(hello.tuning),
+            advisor: Advisor::default(),
             is_terminating: false,
             acknowledged: None,
             trouble: None,
@@ -115,7 +117,8 @@ impl Session {
         }
         let old_plan = previous.as_ref().map_or(&planned.plan, |previous| &previous.plan.plan);
         self.tuner.replan(old_plan, &planned.plan);
-        self.trouble = None;
+        // It was about the old plan, and may well have been taken.
+        (self.trouble, self.advisor) = (None, Advisor::default());
         self.push(planned.clone());
     }
 
@@ -157,6 +160,12 @@ impl Session {
             self.push(desired.plan);
         }
         retunes
+    }
+
+    /// Says whether its advice has changed.
+    pub(super) fn advise(&mut self, report: &Report, cpu_limit: Option<f64>, pods: usize) -> bool {
+        let planned = self.acknowledged.as_ref().map(|acknowledged| &acknowledged.plan.plan);
+        planned.is_some_and(|plan| self.advisor.observe(plan, report, cpu_limit, pods))
     }
 
     pub(super) fn complaints(&self) -> Complaints {

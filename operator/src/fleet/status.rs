@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use weir_limiter::plan::{Cpu, Mode};
-use weir_limiter::{Plan, Tuning};
+use weir_limiter::{Plan, Topic, Tuning};
 use weir_policy::status::{Parameters, RateLimitPolicyStatus};
 
 use super::policy::{Policy, whole_seconds};
@@ -36,6 +36,8 @@ struct Survey {
     /// For each gap, how many pods have it and an account of the first.
     gaps: BTreeMap<Gap, (u32, String)>,
     lowest: Option<Tuning>,
+    /// An attached sidecar does not have the plan.
+    is_behind: bool,
     /// A pod that should see its app's CPU and does not.
     blind: Option<String>,
     unusable_secret: Option<String>,
@@ -43,14 +45,17 @@ struct Survey {
     /// A pod whose sidecar is too old to count with the others.
     loner: Option<String>,
     advice: BTreeSet<String>,
+    /// From what pods have seen. The first pod's wording stands for all.
+    observed: BTreeMap<Topic, String>,
 }
 
+/// Also says whether every attached sidecar has the plan.
 pub(super) fn of(
     name: &Name,
     policy: &Policy,
     namespace: &Namespace,
     now: Timestamp,
-) -> RateLimitPolicyStatus {
+) -> (RateLimitPolicyStatus, bool) {
     let mut survey = Survey::default();
     let pods = policy.pods.iter().filter_map(|uid| namespace.pods.get(uid));
     for pod in pods.filter(|pod| !pod.object.is_terminating) {
@@ -78,7 +83,13 @@ pub(super) fn of(
                 .map_or_else(|| whole_seconds(now), |old| old.last_transition_time.clone()),
         }
     };
-    RateLimitPolicyStatus {
+    if survey.gaps.contains_key(&Gap::NoSidecar) {
+        let advice = "some pods match but have no sidecar: label their namespace or template \
+                      weir.dev/inject=enabled and restart them, or narrow selector";
+        survey.advice.insert(advice.into());
+    }
+    let is_acknowledged = !survey.is_behind;
+    let status = RateLimitPolicyStatus {
         observed_generation: policy.generation,
         conditions: vec![
             condition("Accepted", accepted(policy)),
@@ -92,8 +103,17 @@ pub(super) fn of(
             .and_then(|(plan, tuning)| Parameters::of(plan, tuning)),
         last_retune: policy.last_retune.clone(),
         last_cut: policy.last_cut.clone(),
-        advice: policy.warnings.iter().cloned().chain(survey.advice).take(MAX_ADVICE).collect(),
-    }
+        overrides: policy
+            .planned
+            .as_ref()
+            .map(|planned| planned.overrides as u32)
+            .filter(|count| *count > 0),
+        advice: (policy.warnings.iter().cloned().chain(survey.advice))
+            .chain(survey.observed.into_values())
+            .take(MAX_ADVICE)
+            .collect(),
+    };
+    (status, is_acknowledged)
 }
 
 type Finding = (bool, String, String);
@@ -144,6 +164,8 @@ impl Survey {
             }
             None => return Err((Gap::Pending, "is starting".into())),
         };
+        let acknowledged = session.acknowledged.as_ref().filter(|a| Arc::ptr_eq(&a.plan, planned));
+        self.is_behind |= acknowledged.is_none();
         match &session.trouble {
             Some(Trouble::Rejected(why)) => {
                 return Err((Gap::PlanRejected, format!("rejected the plan: {why}")));
@@ -155,7 +177,6 @@ impl Survey {
             }
             None => {}
         }
-        let acknowledged = session.acknowledged.as_ref().filter(|a| Arc::ptr_eq(&a.plan, planned));
         let tuning =
             acknowledged.ok_or((Gap::Pending, "has yet to acknowledge the plan".into()))?.tuning;
         let tuning =
@@ -167,6 +188,9 @@ impl Survey {
         *lowest =
             Tuning { rate: lowest.rate.min(tuning.rate), burst: lowest.burst.min(tuning.burst) };
 
+        for (topic, text) in session.advisor.advice() {
+            self.observed.entry(topic.clone()).or_insert_with(|| text.into());
+        }
         let complaints = session.complaints();
         if let Some(trouble) = complaints.secret_trouble {
             let account = || format!("pod {} cannot verify callers: {trouble}", pod.object.name);

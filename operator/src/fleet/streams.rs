@@ -36,6 +36,7 @@ impl Fleet {
     /// The leader calls it ten times a second.
     pub fn tick(&mut self, now: Timestamp) {
         self.set_time(now);
+        self.expire_overrides();
         for (namespace, objects) in &mut self.namespaces {
             for (name, policy) in &mut objects.policies {
                 if policy.pool.tick(self.now) {
@@ -48,6 +49,7 @@ impl Fleet {
     /// A follower calls it in place of [`Self::tick`].
     pub fn stand_by(&mut self, now: Timestamp) {
         self.set_time(now);
+        self.expire_overrides();
         self.has_stood_by = true;
     }
 
@@ -91,10 +93,12 @@ impl Fleet {
                 pod.mark_stale(&mut self.stale);
             }
             (FromSidecar::Report { epoch, report }, pool) => {
+                let pods = pool.as_ref().map_or(1, |pool| pool.len());
                 pool.into_iter().for_each(|pool| pool.observe(uid, &report, session.tuning()));
+                let has_new_advice = session.advise(&report, pod.object.cpu_limit, pods);
                 let complaints = session.complaints();
                 let retunes = session.observe(epoch, report, pod.object.cpu_limit);
-                if complaints != session.complaints() {
+                if has_new_advice || complaints != session.complaints() {
                     pod.mark_stale(&mut self.stale);
                 }
                 if let Some(name) = name.filter(|_| !retunes.is_empty()) {

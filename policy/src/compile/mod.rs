@@ -4,6 +4,7 @@ mod check;
 mod client;
 mod flood;
 mod limits;
+mod overrides;
 
 use serde_json::Value;
 use weir_limiter::Plan;
@@ -12,8 +13,9 @@ use weir_limiter::plan::{self, Dimension};
 use self::check::{Result, networks, positive, require};
 use self::client::{client, secret_key};
 use self::limits::limits;
+pub use self::overrides::{amend, read_override};
 use crate::spec::{self, MAX_CONNECTIONS, NOTHING_TO_ENFORCE};
-use crate::{FieldError, RateLimitPolicySpec, Selector, stages};
+use crate::{FieldError, RateLimitPolicySpec, Selector, Span, stages};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Compiled {
@@ -65,6 +67,13 @@ fn plan(name: &str, spec: &RateLimitPolicySpec, warnings: &mut Vec<String>) -> R
         token_bucket,
         leaky_bucket,
         concurrency,
+        headers: spec
+            .response
+            .as_ref()
+            .and_then(|response| response.headers)
+            .unwrap_or(plan::Headers::Ietf),
+        pardoned: Vec::new(),
+        amendments: Vec::new(),
         fleet_rate: stages::fleet_rate(spec),
         redis: spec.redis.as_ref().map(|written| redis(written, name)).transpose()?,
         feedback: feedback(&spec.feedback.clone().unwrap_or_default())?,
@@ -115,10 +124,30 @@ fn feedback(written: &spec::Feedback) -> Result<plan::Feedback> {
 
 fn doubts(spec: &RateLimitPolicySpec, plan: &Plan) -> Vec<String> {
     let mut doubts = flood::doubts(plan);
-    if let (Some(capacity), Some(rate)) = (&spec.capacity, plan.pod_rate())
-        && rate >= capacity.per_pod.per_second()
+    if let (Some(capacity), Some(rate)) = (&spec.capacity, plan.pod_rate()) {
+        let q = capacity.per_pod.per_second();
+        let stages = [
+            ("tokenBucket", plan.token_bucket.map(|b| b.rate)),
+            ("leakyBucket", plan.leaky_bucket.map(|b| b.rate)),
+        ];
+        if rate >= q {
+            doubts.push(
+                "both stages allow capacity.perPod or more, so the app has no headroom".into(),
+            );
+        } else if let Some((stage, _)) = stages.iter().find(|(_, rate)| *rate >= Some(q)) {
+            doubts.push(format!(
+                "{stage}.rate is capacity.perPod or more, so only the other stage protects the app"
+            ));
+        }
+    }
+    if let Some((queue, budget)) = plan.leaky_bucket.zip(plan.feedback.latency_above)
+        && queue.max_wait > budget
     {
-        doubts.push("both stages allow capacity.perPod or more, so the app has no headroom".into());
+        doubts.push(format!(
+            "a request can wait {}ms in the queue, longer than the {} of feedback.latency.above: lower leakyBucket.maxWait",
+            queue.max_wait.as_millis(),
+            Span(budget)
+        ));
     }
     if spec.feedback.is_some() && plan.pod_rate().is_none() {
         doubts

@@ -89,6 +89,7 @@ pub struct Claim {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Route {
+    /// Shown by `weir check`.
     #[schemars(length(max = 63), pattern(PLAIN_NAME))]
     pub name: String,
     /// The requests that it applies to. All, when absent.

@@ -2,6 +2,7 @@
 
 mod connections;
 mod flood;
+mod overrides;
 
 use std::collections::BTreeMap;
 
@@ -9,10 +10,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use weir_limiter::plan::Scope;
-use weir_limiter::plan::{Algorithm, Dimension, Mode, ProxyProtocol};
+use weir_limiter::plan::{Algorithm, Dimension, Headers, Mode, ProxyProtocol};
 
 pub use self::connections::*;
 pub use self::flood::*;
+pub use self::overrides::*;
 use crate::Selector;
 use crate::status::RateLimitPolicyStatus;
 pub use crate::values::CpuAmount;
@@ -78,6 +80,16 @@ pub struct RateLimitPolicySpec {
     pub challenge: Option<Challenge>,
     /// A Redis or Valkey server, which makes `Workload` limits exact.
     pub redis: Option<Redis>,
+    /// What callers are told of their limits.
+    pub response: Option<Response>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Response {
+    /// `IETF` (the default) sends `RateLimit` and `RateLimit-Policy`, and `Legacy` sends
+    /// `X-RateLimit-*`. They describe only the caller's own limits.
+    pub headers: Option<Headers>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

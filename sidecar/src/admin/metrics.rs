@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
-use weir_limiter::{Class, LimitCounts, PerClass};
+use weir_limiter::{BURST_USE_BOUNDS, Class, LimitCounts, MAX_CLIENTS, PerClass};
 
 use crate::admission::Admission;
 use crate::load::{Cut, Histogram, Stats};
@@ -57,16 +57,98 @@ impl Page<'_> {
     }
 
     fn histogram(&mut self, name: &str, help: &str, histogram: &Histogram) -> fmt::Result {
+        self.scaled_histogram(name, help, histogram, 1.0)
+    }
+
+    /// For one whose durations were recorded at `scale` times their length.
+    fn scaled_histogram(
+        &mut self,
+        name: &str,
+        help: &str,
+        histogram: &Histogram,
+        scale: f64,
+    ) -> fmt::Result {
         let snapshot = histogram.snapshot();
         let mut counted = 0;
         let buckets = BOUNDS_IN_SECONDS.into_iter().chain([f64::INFINITY]).map(|bound| {
             let edge = Duration::try_from_secs_f64(bound).unwrap_or(Duration::MAX);
             let below = snapshot.count_below(edge);
-            (bound, below - std::mem::replace(&mut counted, below))
+            ((bound / scale * 1e9).round() / 1e9, below - std::mem::replace(&mut counted, below))
         });
         let buckets: Vec<_> = buckets.collect();
         let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;
-        metric.encode_histogram::<NoLabelSet>(snapshot.sum.as_secs_f64(), counted, &buckets, None)
+        metric.encode_histogram::<NoLabelSet>(
+            snapshot.sum.as_secs_f64() / scale,
+            counted,
+            &buckets,
+            None,
+        )
+    }
+
+    /// One family, with a series for each limit that has tokens.
+    fn by_dimension(
+        &mut self,
+        (name, help, kind): (&str, &str, MetricType),
+        limits: &[LimitCounts],
+        encode: impl Fn(&mut MetricEncoder, &LimitCounts) -> fmt::Result,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
+        limits.iter().try_for_each(|limit| {
+            let Some(dimension) = limit.dimension.as_deref() else { return Ok(()) };
+            encode(
+                &mut family.encode_family(&[("limit", &*limit.name), ("dimension", dimension)])?,
+                limit,
+            )
+        })
+    }
+
+    fn limits(&mut self, limits: &[LimitCounts]) -> fmt::Result {
+        let family = ("tokens_consumed", "Tokens spent, less refunds.", MetricType::Counter);
+        self.by_dimension(family, limits, |to, l| {
+            to.encode_counter::<NoLabelSet, _, f64>(&l.consumed, None)
+        })?;
+        let family = ("ran_dry", "Spends that took the last token.", MetricType::Counter);
+        self.by_dimension(family, limits, |to, l| {
+            to.encode_counter::<NoLabelSet, _, u64>(&l.ran_dry, None)
+        })?;
+        let family = (
+            "burst_use_ratio",
+            "The share of the burst that is gone after a spend.",
+            MetricType::Histogram,
+        );
+        self.by_dimension(family, limits, |to, limit| {
+            let buckets: Vec<_> = BURST_USE_BOUNDS
+                .into_iter()
+                .zip(limit.burst_use)
+                .chain([(f64::INFINITY, 0)])
+                .collect();
+            // Each spend is taken to be in the middle of its bucket.
+            let sum = buckets
+                .iter()
+                .filter(|(_, n)| *n > 0)
+                .map(|(edge, n)| (edge - 0.125) * *n as f64)
+                .sum();
+            to.encode_histogram::<NoLabelSet>(sum, limit.burst_use.iter().sum(), &buckets, None)
+        })?;
+        let keyed: Vec<_> =
+            limits.iter().filter(|limit| limit.table_fill.is_some()).cloned().collect();
+        let family =
+            ("table_fill_ratio", "The share of a limit's table that is in use.", MetricType::Gauge);
+        self.by_dimension(family, &keyed, |to, l| {
+            to.encode_gauge(&l.table_fill.unwrap_or_default())
+        })?;
+
+        let help = "Requests refused, by what refused them and by the caller's class.";
+        let mut family =
+            self.0.encode_descriptor("refusals_by_class", help, None, MetricType::Counter)?;
+        for (limit, class) in limits.iter().flat_map(|limit| Class::ALL.map(|class| (limit, class)))
+        {
+            let labels = [("limit", &*limit.name), ("class", class.as_str())];
+            family
+                .encode_family(&labels)?
+                .encode_counter::<NoLabelSet, _, u64>(&limit.refused_by_class[class], None)?;
+        }
+        Ok(())
     }
 }
 
@@ -85,6 +167,9 @@ impl Collector for Metrics {
         page.counters("shadow_refusals", help, "limit", by_limit(|l| l.shadowed))?;
         let help = "Requests counted with their network because a key table was full.";
         page.counters("table_overflows", help, "limit", by_limit(|l| l.overflows))?;
+        page.limits(&counts.limits)?;
+        let help = "The limiter's own time for a decision, on a sample.";
+        page.scaled_histogram("decision_seconds", help, &stats.decision_time, 1e3)?;
         let by_class =
             |counts: PerClass<u64>| Class::ALL.map(|class| (class.as_str(), counts[class]));
         let help = "Requests that the pod's stages admitted.";
@@ -107,6 +192,11 @@ impl Collector for Metrics {
         )?;
         page.counter("bans", "Clients banned for their behaviour.", counts.bans)?;
         page.gauge("clients", "Clients with a history.", counts.clients as f64)?;
+        page.gauge(
+            "clients_fill_ratio",
+            "The share of their table that is in use.",
+            counts.clients as f64 / MAX_CLIENTS as f64,
+        )?;
         let help = "Requests that the app is taken to work on at once.";
         page.gauge("learned_concurrency", help, counts.learned_concurrency.map(f64::from))?;
         page.gauge("queue_length", "Requests waiting.", counts.waiting as f64)?;
@@ -141,6 +231,19 @@ impl Collector for Metrics {
         page.gauge("effective_rate", "The pod's rate per second, after feedback.", rate)?;
         let burst = plan.token_bucket.map(|bucket| tuning.token_bucket(bucket).burst);
         page.gauge("effective_burst", "The pod's burst, after feedback.", burst)?;
+        let room = plan.leaky_bucket.map(|queue| tuning.leaky_bucket(queue).capacity());
+        page.gauge("queue_capacity", "Typical requests that can wait.", room)?;
+        page.counter("retunes", "Changes of the rate or burst by feedback.", stats.retunes.get())?;
+        page.counter("operator_streams", "Control streams opened.", stats.streams_opened.get())?;
+        let help = "The policy in force, which is empty for none.";
+        let labels = [
+            ("policy", plan.policy.escape_default().to_string()),
+            ("mode", format!("{:?}", plan.mode)),
+        ];
+        page.0
+            .encode_descriptor("policy_info", help, None, MetricType::Gauge)?
+            .encode_family(&labels)?
+            .encode_gauge(&1i64)?;
         let help = "Policy files and pushes that could not be used.";
         page.counter("rejected_plans", help, stats.rejected_plans.get())?;
         let is_attached = f64::from(stats.is_attached.load(Relaxed));

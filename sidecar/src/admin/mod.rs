@@ -1,5 +1,6 @@
 //! The admin port: metrics, the sidecar's own health, and the app's probes.
 
+mod inspect;
 mod metrics;
 mod probe;
 
@@ -21,6 +22,7 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 use weir_protocol::bootstrap::Probe;
+use weir_protocol::inspect::SNAPSHOT_PATH;
 
 use self::probe::Prober;
 use crate::admission::Admission;
@@ -33,6 +35,8 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(crate) struct Admin {
+    admission: Arc<Admission>,
+    stats: Arc<Stats>,
     registry: Registry,
     probers: Vec<Prober>,
     /// The runtime that serves requests.
@@ -50,16 +54,19 @@ impl Admin {
         draining: CancellationToken,
     ) -> Self {
         let mut registry = Registry::with_prefix("weir");
-        registry.register_collector(Box::new(metrics::Metrics { admission, stats }));
+        registry.register_collector(Box::new(metrics::Metrics {
+            admission: admission.clone(),
+            stats: stats.clone(),
+        }));
         let probers = probes.into_iter().map(|probe| Prober::new(app, probe)).collect();
-        Self { registry, probers, requests, draining }
+        Self { admission, stats, registry, probers, requests, draining }
     }
 
     pub(crate) async fn serve(self, mut listener: Listener) {
         let admin = Arc::new(self);
         let mut open: Vec<AbortHandle> = Vec::new();
         loop {
-            let (socket, _) = listener.accept(|| ()).await;
+            let (socket, peer) = listener.accept(|| ()).await;
             open.retain(|task| !task.is_finished());
             if open.len() >= MAX_CONNECTIONS {
                 open.remove(0).abort();
@@ -67,7 +74,7 @@ impl Admin {
             let admin = admin.clone();
             let service = service_fn(move |request| {
                 let admin = admin.clone();
-                async move { Ok::<_, Infallible>(admin.answer(&request).await) }
+                async move { Ok::<_, Infallible>(admin.answer(&request, peer.ip()).await) }
             });
             let serving = http1::Builder::new()
                 .timer(TokioTimer::new())
@@ -78,7 +85,7 @@ impl Admin {
         }
     }
 
-    async fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
+    async fn answer(&self, request: &Request<Incoming>, peer: IpAddr) -> Response<Full<Bytes>> {
         let path = request.uri().path();
         let prober =
             path.strip_prefix("/probe/").and_then(|n| self.probers.get(n.parse::<usize>().ok()?));
@@ -89,6 +96,7 @@ impl Admin {
             // Answered only once the request threads have had a turn.
             ("/live", _) => self.requests.spawn(async {}).await.map_err(|error| error.to_string()),
             ("/metrics", _) => return self.metrics(),
+            _ if path.starts_with(SNAPSHOT_PATH) => return self.inspect(path, peer),
             _ => return text(StatusCode::NOT_FOUND, "try /metrics, /ready or /live"),
         };
         match health {
@@ -102,15 +110,30 @@ impl Admin {
         if let Err(error) = prometheus_client::encoding::text::encode(&mut page, &self.registry) {
             return text(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string());
         }
-        let mut response = Response::new(page.into());
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(OPEN_METRICS));
-        response
+        reply(StatusCode::OK, OPEN_METRICS, page)
+    }
+
+    fn inspect(&self, path: &str, peer: IpAddr) -> Response<Full<Bytes>> {
+        if !inspect::may_see(peer) {
+            return text(
+                StatusCode::FORBIDDEN,
+                "client data is shown only on loopback; see weir top",
+            );
+        }
+        match inspect::answer(path, &self.admission, &self.stats) {
+            Some(json) => reply(StatusCode::OK, "application/json", json),
+            None => text(StatusCode::NOT_FOUND, "try /inspect or /inspect/client/IP"),
+        }
     }
 }
 
 fn text(status: StatusCode, line: &str) -> Response<Full<Bytes>> {
-    let mut response = Response::new(format!("{line}\n").into());
+    reply(status, "text/plain", format!("{line}\n"))
+}
+
+fn reply(status: StatusCode, kind: &'static str, body: String) -> Response<Full<Bytes>> {
+    let mut response = Response::new(body.into());
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     response
 }

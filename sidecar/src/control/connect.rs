@@ -10,7 +10,8 @@ use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tonic::body::Body;
 use tonic::codegen::Service;
@@ -20,6 +21,8 @@ use weir_protocol::wire::control_client::ControlClient;
 
 /// A silent operator is given up after twice this.
 const PING_EVERY: Duration = Duration::from_secs(4);
+/// A replica that is cut off stays in the Service, and the next try may well reach the other.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(800);
 
 pub struct Connector {
     tls: TlsConnector,
@@ -51,7 +54,10 @@ impl Connector {
     }
 
     pub async fn connect(&self, address: &str) -> Result<ControlClient<Channel>> {
-        let socket = TcpStream::connect(address).await?;
+        let addresses: Vec<_> = lookup_host(address).await?.collect();
+        let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(&*addresses))
+            .await
+            .context("connecting")??;
         socket.set_nodelay(true)?;
         let socket = self.tls.connect(self.server_name.clone(), socket).await?;
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracing::{error, info, warn};
-use weir_limiter::{Report, Tuner};
+use weir_limiter::{Advisor, Report, Tuner};
 
 use crate::admission::Admission;
 use crate::load::Sampler;
@@ -25,6 +25,7 @@ pub(super) struct FileControl {
     admission: Arc<Admission>,
     sampler: Sampler,
     tuner: Tuner,
+    advisor: Advisor,
 }
 
 impl FileControl {
@@ -35,7 +36,8 @@ impl FileControl {
         sampler: Sampler,
     ) -> Result<Self> {
         let (stamp, tuner) = (stamp(&path), Tuner::default());
-        let mut control = Self { path, stamp, cpu_limit, admission, sampler, tuner };
+        let mut control =
+            Self { path, stamp, cpu_limit, admission, sampler, tuner, advisor: Advisor::default() };
         control.load()?;
         Ok(control)
     }
@@ -71,9 +73,10 @@ impl FileControl {
         let policy = weir_policy::read_file(&self.path)?.only_policy()?;
         let plan = Arc::new(policy.plan);
         let mut tuner = self.tuner.clone();
-        tuner.replan(&self.admission.in_force().0, &plan);
+        tuner.replan(&self.admission.in_force().0, &plan.at(self.admission.now()));
         self.admission.install(plan.clone(), tuner.tuning())?;
-        self.tuner = tuner;
+        (self.tuner, self.advisor) = (tuner, Advisor::default());
+        self.sampler.stats.advice.lock().clear();
         self.sampler.restart();
         policy.warnings.iter().for_each(|warning| warn!("{warning}"));
         info!(policy = ?plan.policy, mode = ?plan.mode, "plan in force");
@@ -82,9 +85,17 @@ impl FileControl {
 
     fn retune(&mut self, report: &Report) {
         let (plan, _) = self.admission.in_force();
+        if self.advisor.observe(&plan, report, self.cpu_limit, 1) {
+            let advice: Vec<String> = self.advisor.advice().map(|(_, text)| text.into()).collect();
+            let old = std::mem::replace(&mut *self.sampler.stats.advice.lock(), advice.clone());
+            advice
+                .iter()
+                .filter(|text| !old.contains(text))
+                .for_each(|text| info!("advice: {text}"));
+        }
         let retunes = self.tuner.observe(&plan, report, self.cpu_limit);
         if !retunes.is_empty()
-            && let Err(error) = self.admission.install(plan, self.tuner.tuning())
+            && let Err(error) = self.admission.retune(self.tuner.tuning())
         {
             error!(%error, "cannot retune");
         }

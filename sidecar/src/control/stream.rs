@@ -31,7 +31,7 @@ use crate::load::Sampler;
 
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
-const SLOWEST_RETRY: Duration = Duration::from_secs(4);
+const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 /// With nobody to lift it, a cut would outlive its cause.
 const TUNING_LIFETIME: Duration = Duration::from_secs(60);
 /// Messages that can wait for a slow operator before the stream is given up.
@@ -162,6 +162,7 @@ impl StreamControl {
         let (mut epoch, admission) = (0, self.admission.clone());
         let mut peers = Peers::new(&admission);
         let tell = |news| send(&outbox, FromSidecar::News(news));
+        self.sampler.stats.streams_opened.add(1);
         self.sampler.restart();
         loop {
             let message = tokio::select! {
@@ -237,7 +238,7 @@ impl StreamControl {
 
     fn install(&self, document: Option<&str>, tuning: Tuning) -> Result<()> {
         let Some(document) = document else {
-            return Ok(self.admission.install(self.admission.in_force().0, tuning)?);
+            return Ok(self.admission.retune(tuning)?);
         };
         let plan = Arc::new(decode_plan(document)?);
         self.admission.install(plan.clone(), tuning)?;

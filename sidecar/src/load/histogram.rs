@@ -57,10 +57,10 @@ impl Snapshot {
         self.counts.iter().enumerate().take_while(below).map(|(_, count)| count).sum()
     }
 
-    /// The 95th percentile of what was recorded after `earlier`.
-    pub(crate) fn p95_since(&self, earlier: &Self) -> Option<Duration> {
+    /// Of what was recorded after `earlier`.
+    pub(crate) fn percentile_since(&self, percent: u64, earlier: &Self) -> Option<Duration> {
         let counts = || self.counts.iter().zip(&earlier.counts).map(|(now, then)| now - then);
-        let rank = (counts().sum::<u64>() * 95).div_ceil(100);
+        let rank = (counts().sum::<u64>() * percent).div_ceil(100);
         let mut seen = 0;
         let bucket = counts().position(|count| {
             seen += count;
@@ -79,10 +79,10 @@ mod tests {
         let histogram = Histogram::default();
         histogram.record(Duration::MAX);
         let before = histogram.snapshot();
-        assert_eq!(before.p95_since(&before), None);
+        assert_eq!(before.percentile_since(95, &before), None);
         (1..=100).for_each(|millis| histogram.record(Duration::from_millis(millis)));
         let after = histogram.snapshot();
-        assert_eq!(after.p95_since(&before), Some(Duration::from_millis(95)));
+        assert_eq!(after.percentile_since(95, &before), Some(Duration::from_millis(95)));
         assert_eq!(after.count_below(Duration::from_millis(25)), 24);
     }
 }

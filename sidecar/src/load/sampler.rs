@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use weir_limiter::Report;
 use weir_limiter::fleet::Demand;
+use weir_limiter::{LimitCounts, LimitReport, Report};
 
 use super::Stats;
 use super::cpu::{Processes, node_cores};
@@ -14,6 +14,7 @@ use crate::AppProcesses;
 use crate::admission::Admission;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+const MEASURE_USERS_EVERY: Duration = Duration::from_secs(30);
 const REMEMBER_FOREIGN_TRAFFIC: Duration = Duration::from_secs(600);
 
 pub(crate) struct Sampler {
@@ -22,6 +23,7 @@ pub(crate) struct Sampler {
     app: Option<AppProcesses>,
     node_cores: u32,
     last: Sample,
+    measured_users_at: Instant,
     foreign_traffic: Option<(Instant, String)>,
 }
 
@@ -35,6 +37,7 @@ struct Sample {
     processes: Option<Processes>,
     demand: Demand,
     has_regulars: bool,
+    limits: Vec<LimitCounts>,
     asked: Vec<(String, f64)>,
 }
 
@@ -44,6 +47,7 @@ impl Sample {
         Self {
             demand,
             has_regulars,
+            limits: admission.gate.limit_counts(),
             asked: admission.gate.asked(),
             processes: app.and_then(Processes::read),
             at: Instant::now(),
@@ -68,6 +72,7 @@ impl Sampler {
             stats,
             app,
             node_cores: node_cores(),
+            measured_users_at: Instant::now(),
             foreign_traffic: None,
         }
     }
@@ -96,10 +101,34 @@ impl Sampler {
             let before = then.asked.iter().find(|(old, _)| old == name);
             (name.clone(), total - before.map_or(0.0, |(_, total)| *total))
         };
+        let limit = |counts: &LimitCounts| {
+            let before = then.limits.iter().find(|old| old.name == counts.name).unwrap_or(counts);
+            let refused =
+                (counts.refused + counts.shadowed).saturating_sub(before.refused + before.shadowed);
+            let consumed = counts.consumed - before.consumed;
+            (refused > 0 || consumed > 0.0).then(|| LimitReport {
+                name: counts.name.to_string(),
+                consumed,
+                refused,
+            })
+        };
+        let (gate, moment) = (&self.admission.gate, self.admission.now());
+        let measures_users =
+            now.forwarded > then.forwarded && now.at - self.measured_users_at > MEASURE_USERS_EVERY;
+        if measures_users {
+            self.measured_users_at = now.at;
+        }
+        let latency = now.latency.percentile_since(95, &then.latency);
+        *self.stats.latency_p95.lock() = latency;
         Report {
+            latency_p99: now.latency.percentile_since(99, &then.latency),
+            queue_wait_p99: now.queue_wait.percentile_since(99, &then.queue_wait),
+            limits: now.limits.iter().filter_map(limit).collect(),
+            untrusted_proxy: gate.untrusted_proxy(moment),
+            normal_user: measures_users.then(|| gate.normal_user(moment)).flatten(),
             demand: now.demand.since(then.demand),
             asked: now.asked.iter().map(asked).collect(),
-            is_pressed: self.admission.gate.is_under_pressure(self.admission.now()),
+            is_pressed: gate.is_under_pressure(moment),
             has_regulars: now.has_regulars,
             store_trouble: self.admission.store.trouble(),
             interval,
@@ -108,8 +137,8 @@ impl Sampler {
             refused: now.refused - then.refused,
             in_flight: self.stats.in_flight() as u32,
             connections: self.stats.connections() as u32,
-            latency: now.latency.p95_since(&then.latency),
-            queue_wait: now.queue_wait.p95_since(&then.queue_wait),
+            latency,
+            queue_wait: now.queue_wait.percentile_since(95, &then.queue_wait),
             cpu,
             node_cores: self.node_cores,
             secret_trouble: self.stats.secret_trouble.lock().clone(),

@@ -1,6 +1,7 @@
 //! Counts that the request path keeps, with no locks.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -74,6 +75,12 @@ pub(crate) struct Stats {
     pub(crate) queue_wait: Histogram,
     /// Cores, in the last report.
     pub(crate) app_cpu: Mutex<Option<f64>>,
+    pub(crate) latency_p95: Mutex<Option<Duration>>,
+    /// Of a sample of the gate's decisions, at a thousand times their length.
+    pub(crate) decision_time: Histogram,
+    pub(crate) retunes: Count,
+    pub(crate) streams_opened: Count,
+    pub(crate) advice: Mutex<Vec<String>>,
     pub(crate) is_attached: AtomicBool,
     pub(crate) secret_trouble: Mutex<Option<String>>,
     /// The last time that a port was sent something other than HTTP, and what.

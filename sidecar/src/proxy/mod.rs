@@ -1,5 +1,6 @@
 //! The request path.
 
+mod allowance;
 mod app_socket;
 mod body;
 mod headers;
@@ -22,7 +23,7 @@ use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::timeout;
 use tracing::warn;
-use weir_limiter::Answer;
+use weir_limiter::{Answer, Refusal};
 
 use self::body::{Body, Tab};
 use self::reply::{Dialect, Problem};
@@ -77,7 +78,13 @@ impl Proxy {
         let (mut head, body) = request.into_parts();
         let (dialect, upgrade) = (Dialect::of(&head), head.extensions.remove::<OnUpgrade>());
         let forwarded = self.forward(&exchange, head, body, dialect.is_grpc()).await;
-        let mut response = forwarded.unwrap_or_else(|problem| problem.reply(dialect));
+        let mut response = forwarded.unwrap_or_else(|problem| {
+            let mut response = problem.reply(dialect);
+            if let Problem::Refused(Refusal { allowance: Some(allowance), .. }, _) = &problem {
+                allowance::state(allowance, self.admission.gate.headers(), response.headers_mut());
+            }
+            response
+        });
         let should_close = exchange.connection.prepare_to_respond();
         if let Some(client) =
             upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS)
@@ -146,6 +153,7 @@ impl Proxy {
             sent.map_err(|failure| self.blame(failure, progress.as_deref(), &mut visit))?;
         visit.ended_as = Ending::Completed;
         response.body_mut().answering = progress.as_ref().map(Progress::note_response);
+        let allowance = permit.take_allowance();
         let bill =
             permit.finish(Some(Answer { status: response.status(), headers: response.headers() }));
         response.body_mut().tab = bill.map(|bill| {
@@ -157,6 +165,9 @@ impl Proxy {
             StatusCode::SWITCHING_PROTOCOLS if !may_upgrade => return Err(Problem::BadGateway),
             StatusCode::SWITCHING_PROTOCOLS => {}
             _ => headers::prepare_response(&mut response),
+        }
+        if let Some(allowance) = &allowance {
+            allowance::state(allowance, gate.headers(), response.headers_mut());
         }
         Ok(response)
     }

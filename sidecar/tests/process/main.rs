@@ -5,6 +5,7 @@ mod callers;
 mod connections;
 mod http2;
 mod lifecycle;
+mod on_call;
 mod proxying;
 mod refusals;
 mod rig;

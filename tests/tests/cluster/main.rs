@@ -7,8 +7,11 @@ mod edits;
 mod feedback;
 mod fleet;
 mod lifecycle;
+mod monitoring;
+mod on_call;
 mod on_node;
 mod operator;
+mod release;
 mod secrets;
 mod validation;
 

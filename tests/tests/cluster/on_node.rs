@@ -4,7 +4,11 @@ use std::process::Command;
 use std::time::Instant;
 
 use serde_json::json;
-use weir_tests::cluster::{SYSTEM, Shop, get, helm_deploy, leader, output, run, setting, sum};
+use weir::load::Tally;
+use weir_tests::cluster::{
+    Process, SYSTEM, Shop, get, helm_deploy, leader, output, run, setting, sum,
+};
+use weir_tests::programs::built;
 use weir_tests::{check, eventually};
 
 use crate::cheap;
@@ -35,7 +39,24 @@ fn a_killed_or_cut_off_leader_and_a_dead_api_server_fail_no_request_and_double_n
         );
     };
     edit();
-    let mut load = shop.load(&["--rate", "400", "--seconds", "600", "--no-keep-alive"]);
+    // From the node, since `kubectl exec` ends with the API server.
+    let url = format!(
+        "http://{}/",
+        get(&shop.namespace, &["service", "shop"])["spec"]["clusterIP"].as_str().unwrap()
+    );
+    let mut sender = Command::new(built("weir"));
+    sender.args([
+        "sample-load",
+        &url,
+        "--i-own-the-target",
+        "--rate",
+        "400",
+        "--seconds",
+        "600",
+        "--no-keep-alive",
+    ]);
+    let mut load =
+        Process::spawn(&mut sender).map(|line| serde_json::from_str::<Tally>(&line).unwrap());
     load.by_ref().take(3).for_each(drop);
     let began = Instant::now();
     let mut recover = |fault: &str| {
@@ -76,6 +97,7 @@ fn a_killed_or_cut_off_leader_and_a_dead_api_server_fail_no_request_and_double_n
     });
 
     let seen: Vec<_> = load.take(began.elapsed().as_secs() as usize - 1).collect();
+    assert!(seen.len() >= 30);
     for stretch in seen.chunks_exact(10) {
         assert!(matches!(sum(stretch), (1300..1650, _, 0)), "{seen:?}");
     }

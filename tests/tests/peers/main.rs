@@ -4,6 +4,7 @@
 mod browser;
 mod grpc;
 mod http;
+mod monitoring;
 mod redis;
 mod stores;
 mod websocket;

@@ -1,0 +1,54 @@
+groups:
+- name: weir
+  rules:
+  - alert: WeirUnderPressure
+    expr: max by (namespace, policy) (weir_pressure * on (namespace, pod) group_left (policy) weir_policy_info) == 1
+    for: 2m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.policy }} is asked for more than it can serve"
+      description: Run `weir top` to see whether it is a flood, or real users who need more pods.
+  - alert: WeirRefusingRealUsers
+    expr: |
+      sum by (namespace) (rate(weir_refusals_by_class_total{class=~"trusted|known", limit=~"tokenBucket|leakyBucket"}[5m]))
+        > 0.05 * sum by (namespace) (rate(weir_class_admitted_total{class=~"trusted|known"}[5m]))
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "Pods in {{ $labels.namespace }} have no room for over 5% of their known users"
+      description: Add pods, or block the source with `weir block`. The policy's status has advice.
+  - alert: WeirRateCut
+    expr: weir_effective_rate < 0.5 * max_over_time(weir_effective_rate[1h]) and increase(weir_retunes_total[15m]) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "Feedback holds {{ $labels.namespace }}/{{ $labels.pod }} under half of its rate"
+      description: The app is slower than capacity.perPod says. See lastCut in the policy's status.
+  - alert: WeirPodsUnprotected
+    expr: max by (namespace, policy) (weir_policy_unprotected_pods) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "Some pods of {{ $labels.namespace }}/{{ $labels.policy }} do not enforce it"
+      description: The policy's condition Programmed says why.
+  - alert: WeirDegraded
+    expr: max by (namespace, policy) (weir_policy_degraded) == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.policy }} is degraded"
+      description: Limits hold, but edits, feedback, secrets or Redis do not work. The condition Degraded says which.
+  - alert: WeirTableFull
+    expr: sum by (namespace, limit) (rate(weir_table_overflows_total[5m])) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "The limit {{ $labels.limit }} in {{ $labels.namespace }} has too many keys"
+      description: New callers are counted together with their network.
+  - alert: WeirNoLeader
+    expr: absent(weir_operator_leader == 1)
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: No Weir operator is leading
+      description: Limits hold in each pod, but edits, retunes and the counts across pods have stopped.

@@ -1,0 +1,167 @@
+//! `weir block` and `weir unblock`: one `RateLimitOverride` for each address and policy.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
+use kube::{Api, Resource, ResourceExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+use weir_operator::DISPOSABLE_LABEL;
+use weir_policy::{Network, RateLimitOverride, Span};
+
+use crate::Globals;
+use crate::cluster::brief;
+use crate::output::{Format, plain, print_json};
+
+const TAKES_EFFECT_WITHIN: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Addresses or CIDR ranges
+    #[arg(value_name = "IP", required = true)]
+    networks: Vec<Network>,
+    /// How long the block lasts. After an unblock, how long `behavior` leaves the address alone
+    #[arg(long = "for", value_name = "TIME", default_value = "1h")]
+    length: Span,
+    /// [default: every policy in the namespace]
+    #[arg(long, value_name = "NAME")]
+    policy: Option<String>,
+    /// Kept on the override, for whoever looks next
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Go ahead even where that blocks a trusted proxy, or more than a /8
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Verb {
+    Block,
+    Unblock,
+}
+
+fn networks(list: &Value) -> Vec<Network> {
+    Vec::deserialize(list).unwrap_or_default()
+}
+
+/// The same for both verbs, so that each undoes the other.
+fn name(policy: &str, network: Network) -> String {
+    let policy = policy.get(..180).unwrap_or(policy).trim_end_matches(['.', '-']);
+    format!("{policy}-{}", network.to_string().replace(['.', ':', '/'], "-"))
+}
+
+fn check_block(policy: &DynamicObject, Network(network): Network) -> Result<()> {
+    ensure!(
+        network.prefix_len() >= 8,
+        "{network} is a large part of the internet; add --force to block it"
+    );
+    let proxies = networks(&policy.data["spec"]["client"]["trustedProxies"]);
+    if let Some(proxy) = proxies.iter().find(|Network(proxy)| network.contains(proxy)) {
+        bail!("{network} covers the trusted proxy {proxy}; add --force to block it");
+    }
+    Ok(())
+}
+
+/// What will go on deciding for this network, whatever the override says.
+fn contradiction(verb: Verb, source: &DynamicObject, Network(network): Network) -> Option<String> {
+    let field = if verb == Verb::Block { "exempt" } else { "deny" };
+    let found =
+        networks(&source.data["spec"][field]).into_iter().find(|Network(other)| match verb {
+            Verb::Block => network.contains(other) && network != *other,
+            Verb::Unblock => network.contains(other) || other.contains(&network),
+        })?;
+    let kind = if source.data["spec"]["policyRef"].is_null() { "policy" } else { "override" };
+    Some(format!("{found} is still in {field} of the {kind} {}", source.name_any()))
+}
+
+pub(crate) async fn run(verb: Verb, options: Options, globals: &Globals) -> Result<()> {
+    let cluster = globals.place.connect().await?;
+    let (policies, overrides) =
+        (cluster.policies(options.policy.as_deref()).await?, cluster.api::<RateLimitOverride>());
+    let pairs = || {
+        policies
+            .iter()
+            .flat_map(|policy| options.networks.iter().map(move |network| (policy, *network)))
+    };
+    if verb == Verb::Block && !options.force {
+        pairs().try_for_each(|(policy, network)| check_block(policy, network))?;
+    }
+    let until = Timestamp::from_second(
+        Timestamp::now().as_second() + options.length.0.as_secs_f64().ceil() as i64,
+    )?;
+    let (field, done) =
+        if verb == Verb::Block { ("deny", "blocked") } else { ("pardon", "unblocked") };
+    let mut names = Vec::new();
+    for (policy, network) in pairs() {
+        let name = name(&policy.name_any(), network);
+        let annotations = options.reason.as_ref().map(|reason| json!({"weir.dev/reason": reason}));
+        let object = json!({
+            "apiVersion": RateLimitOverride::api_version(&()),
+            "kind": RateLimitOverride::kind(&()),
+            "metadata": {"name": name, "labels": {DISPOSABLE_LABEL: "true"}, "annotations": annotations},
+            "spec": {"policyRef": {"name": policy.name_any()}, "expiresAt": until.to_string(), field: [network]},
+        });
+        let written = overrides
+            .patch(&name, &PatchParams::apply("weir").force(), &Patch::Apply(object))
+            .await;
+        written.map_err(brief).with_context(|| format!("writing the override {name}"))?;
+        names.push(name);
+    }
+
+    let all = await_effect(&overrides, &names).await?;
+    let mut results = Vec::new();
+    for ((policy, network), name) in pairs().zip(&names) {
+        let is_live = |other: &&DynamicObject| {
+            other.data["spec"]["policyRef"]["name"] == policy.name_any()
+                && other.data["status"]["state"] == "Active"
+        };
+        let sources = all.iter().filter(is_live).chain([policy]);
+        let warnings: Vec<_> =
+            sources.filter_map(|source| contradiction(verb, source, network)).collect();
+        if globals.output == Format::Table {
+            let line = format!("{done} {network} for policy {}", policy.name_any());
+            let spared = if verb == Verb::Block { "" } else { "; it cannot be banned" };
+            writeln!(std::io::stdout(), "{line}{spared} until {until} (wrlo/{name})")?;
+            warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        }
+        results.push(json!({
+            "network": network, "policy": policy.name_any(), "override": name,
+            "expiresAt": until.to_string(), "warnings": warnings,
+        }));
+    }
+    if globals.output == Format::Json { print_json(&results) } else { Ok(()) }
+}
+
+/// Returns all of the namespace's overrides, once those named are in force.
+async fn await_effect(
+    overrides: &Api<DynamicObject>,
+    names: &[String],
+) -> Result<Vec<DynamicObject>> {
+    let deadline = Instant::now() + TAKES_EFFECT_WITHIN;
+    loop {
+        let all = overrides.list(&ListParams::default()).await.map_err(brief)?.items;
+        let status = |one: &DynamicObject| {
+            let status = &one.data["status"];
+            Some(status.clone())
+                .filter(|_| status["observedGeneration"] == json!(one.metadata.generation))
+        };
+        let mut ours = all.iter().filter(|one| names.contains(&one.name_any()));
+        let Some(late) =
+            ours.find(|one| status(one).is_none_or(|status| status["state"] != "Active"))
+        else {
+            return Ok(all);
+        };
+        if Instant::now() > deadline
+            || status(late).is_some_and(|status| status["state"] != "Pending")
+        {
+            let why = status(late).and_then(|status| status["message"].as_str().map(plain));
+            let why = why.unwrap_or("the operator has not seen it".into());
+            bail!("the override {} is written, but is not in force: {why}", late.name_any());
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+}

@@ -1,0 +1,149 @@
+//! What a gate can tell of itself, and of one client.
+
+use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Gate;
+use crate::insight::{Balance, Busiest, Explanation};
+use crate::key::HashedKey;
+use crate::plan::{Dimension, Key, Mode};
+use crate::request::Request;
+use crate::rules::{Access, Rules};
+use crate::tally::Tally;
+use crate::{Cost, LimitCounts, Moment, NormalUser, PerClass, Refusal, Refuser, Tag};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GateCounts {
+    /// The built-in refusers, then the plan's limits.
+    pub limits: Vec<LimitCounts>,
+    pub waiting: usize,
+    pub is_under_pressure: bool,
+    /// Requests that the pod's stages have judged.
+    pub admitted: PerClass<u64>,
+    pub refused: PerClass<u64>,
+    pub evictions: u64,
+    pub bans: u64,
+    /// Clients with a history.
+    pub clients: usize,
+    pub learned_concurrency: Option<u32>,
+}
+
+impl<W> Gate<W> {
+    fn built_in(&self, by: &Refuser) -> Option<&Tally> {
+        Some(&self.tallies[Refuser::BUILT_IN.iter().position(|refuser| refuser == by)?])
+    }
+
+    /// A named limit has counted its own refusal, but did not know the class.
+    pub(super) fn note_refusal(&self, rules: &Rules, refusal: &Refusal, client: Tag, now: Moment) {
+        let is_shadow = rules.plan.mode == Mode::Shadow;
+        let built_in = self.built_in(&refusal.by).inspect(|tally| tally.note_refusal(is_shadow));
+        if !is_shadow {
+            let tally = built_in.or_else(|| Some(&rules.limit(refusal.by.name())?.tally));
+            tally.into_iter().for_each(|tally| tally.note_class(refusal.class));
+            self.insight.lock().note_refusal(self.seed.slot(client), refusal, now);
+        }
+    }
+
+    pub(super) fn sample(
+        &self,
+        rules: &Rules,
+        request: &Request,
+        peer: IpAddr,
+        is_refused: bool,
+        now: Moment,
+    ) {
+        // Threads may lose a step to each other, which only moves the next sample.
+        let left = self.until_sample.load(Relaxed);
+        if left > 1 {
+            return self.until_sample.store(left - 1, Relaxed);
+        }
+        let forwarder =
+            rules.identifier().is_unheeded_proxy(peer, request).then_some(peer.to_canonical());
+        let chance = self.seed.slot(Tag(now.as_nanos()));
+        let stride = self.insight.lock().sample(request, forwarder, is_refused, chance, now);
+        self.until_sample.store(stride, Relaxed);
+    }
+
+    /// With no `table_fill`, which takes a walk through each table.
+    pub fn limit_counts(&self) -> Vec<LimitCounts> {
+        let rules = self.rules.load();
+        let built_in = Refuser::BUILT_IN.iter().zip(&self.tallies).map(|(by, tally)| {
+            let counts = tally.counts(by.name().into());
+            let Some(pod) = rules.pod.as_ref().filter(|_| *by == Refuser::TokenBucket) else {
+                return counts;
+            };
+            let LimitCounts { consumed, burst_use, ran_dry, .. } =
+                pod.tally.counts(counts.name.clone());
+            LimitCounts { dimension: Some("Pod".into()), consumed, burst_use, ran_dry, ..counts }
+        });
+        built_in.chain(rules.limits().iter().map(|limit| limit.counts())).collect()
+    }
+
+    pub fn counts(&self, now: Moment) -> GateCounts {
+        let (mut limits, rules) = (self.limit_counts(), self.rules.load());
+        for counts in &mut limits {
+            counts.table_fill = rules.limit(&counts.name).and_then(|limit| limit.table_fill(now));
+        }
+        let triage = self.triage.lock();
+        GateCounts {
+            limits,
+            waiting: triage.waiting(),
+            is_under_pressure: triage.standings.is_under_pressure(now),
+            admitted: triage.admitted,
+            refused: triage.refused,
+            evictions: triage.evictions,
+            bans: triage.standings.bans,
+            clients: triage.standings.len(),
+            learned_concurrency: triage.pricing.concurrency(),
+        }
+    }
+
+    pub fn busiest(&self, now: Moment) -> Busiest {
+        self.insight.lock().busiest(now)
+    }
+
+    /// A peer that looks like the pod's ingress, and is not in `trustedProxies`.
+    pub fn untrusted_proxy(&self, now: Moment) -> Option<IpAddr> {
+        self.insight.lock().untrusted_proxy(now)
+    }
+
+    /// `None` until enough clients have been known for long enough.
+    pub fn normal_user(&self, now: Moment) -> Option<NormalUser> {
+        self.triage.lock().standings.normal_user(now)
+    }
+
+    /// A caller with a verified session has its standing under that, and not under its address.
+    pub fn explain(&self, address: IpAddr, now: Moment) -> Explanation {
+        let (rules, address) = (self.rules.load(), address.to_canonical());
+        let key =
+            HashedKey::of_subscriber(rules.identifier().subscriber(address), address, &self.seed);
+        let mut explanation = self.triage.lock().standings.explain(key.exact, &rules.plan, now);
+        explanation.refusals = self.insight.lock().refusals(key.exact, now);
+        let listed = match rules.access(address) {
+            Some(Access::Denied) => {
+                Some(("denied", "it is in deny, of the policy or of an override"))
+            }
+            Some(Access::Exempt) => {
+                Some(("exempt", "it is in exempt, of the policy or of an override"))
+            }
+            None => None,
+        };
+        if let Some((class, reason)) = listed {
+            (explanation.class, explanation.reasons) = (class.into(), vec![reason.into()]);
+        }
+        if rules.identifier().trusts(address) {
+            explanation.reasons.push("it is in client.trustedProxies".into());
+        }
+        let per_ip = Key { per: vec![Dimension::Ip], ..Key::default() };
+        for limit in rules.limits().iter().filter(|limit| limit.plan.key == per_ip) {
+            let wait = limit.wait(key, Cost::ONE, rules.say(), now).unwrap_or_default();
+            explanation.balances.push(Balance {
+                limit: limit.plan.name.clone(),
+                remaining: limit.burst.requests() - limit.spent(key, now).requests(),
+                of: limit.burst.requests(),
+                wait_seconds: wait.as_secs_f64(),
+            });
+        }
+        explanation
+    }
+}
