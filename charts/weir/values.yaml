@@ -61,6 +61,9 @@ sidecar:
   capture: Auto
   # [weir.dev/app-cpu] Whether to share the pod's process namespace, to read the app's CPU.
   appCpu: enabled
+  # [weir.dev/kernel-drop] Whether to drop denied and banned sources with XDP. It adds a container
+  # that starts with BPF, PERFMON and NET_ADMIN, and helps only where clients connect directly.
+  kernelDrop: disabled
   # [weir.dev/secret] The optional Secret, in the pod's namespace, that holds each `secretKey`.
   secret: weir
   # [weir.dev/sidecar-{cpu,memory}-{request,limit}]

@@ -78,6 +78,17 @@ fn contradiction(verb: Verb, source: &DynamicObject, Network(network): Network) 
     Some(format!("{found} is still in {field} of the {kind} {}", source.name_any()))
 }
 
+/// Why the policy itself is not enforced everywhere, if it is not.
+fn weakness(policy: &DynamicObject) -> Option<String> {
+    let mut conditions = policy.data["status"]["conditions"].as_array()?.iter();
+    let programmed =
+        conditions.find(|one| one["type"] == "Programmed" && one["reason"] != "Enforced")?;
+    Some(format!(
+        "the policy is not enforced on every pod: {}",
+        plain(programmed["message"].as_str()?)
+    ))
+}
+
 pub(crate) async fn run(verb: Verb, options: Options, globals: &Globals) -> Result<()> {
     let cluster = globals.place.connect().await?;
     let (policies, overrides) =
@@ -120,8 +131,9 @@ pub(crate) async fn run(verb: Verb, options: Options, globals: &Globals) -> Resu
                 && other.data["status"]["state"] == "Active"
         };
         let sources = all.iter().filter(is_live).chain([policy]);
-        let warnings: Vec<_> =
+        let mut warnings: Vec<_> =
             sources.filter_map(|source| contradiction(verb, source, network)).collect();
+        warnings.extend(weakness(policy));
         if globals.output == Format::Table {
             let line = format!("{done} {network} for policy {}", policy.name_any());
             let spared = if verb == Verb::Block { "" } else { "; it cannot be banned" };

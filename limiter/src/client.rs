@@ -2,12 +2,12 @@
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use http::header::{FORWARDED, HeaderMap, HeaderName};
+use http::header::{FORWARDED, HeaderName};
 
 use crate::networks::Networks;
 use crate::plan::{Client, Session};
 use crate::request::Request;
-use crate::{PlanError, Seed};
+use crate::{Head, PlanError, Seed};
 
 /// No real chain of proxies is longer.
 const MAX_HOPS: usize = 32;
@@ -64,13 +64,13 @@ impl Identifier {
 
     /// Walks the address header from the right, for as long as the writer of the next entry is
     /// trusted. An entry that is no address ends the walk at the proxy that wrote it.
-    pub(crate) fn address(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+    pub(crate) fn address(&self, peer: IpAddr, head: Head) -> IpAddr {
         let mut address = peer.to_canonical();
         if self.trusted.get(address).is_none() {
             return address;
         }
-        let lines = headers.get_all(&self.header).into_iter().rev();
-        let entries = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
+        let lines = head.values(&self.header).rev();
+        let entries = lines.flat_map(|line| line.rsplit(|byte| *byte == b','));
         let mut hops_left = self.hops;
         for entry in entries.map(<[u8]>::trim_ascii).filter(|e| !e.is_empty()).take(MAX_HOPS) {
             let node = if self.header == FORWARDED { forwarded_for(entry) } else { Some(entry) };
@@ -107,9 +107,7 @@ impl Identifier {
         let value = match self.session.as_ref()? {
             SessionSource::Cookie(name) => only(request.cookies(name)),
             SessionSource::Header(name) => {
-                let values =
-                    request.head.headers.get_all(name).into_iter().map(|value| value.as_bytes());
-                only(values).filter(|value| !value.is_empty())
+                only(request.head.values(name)).filter(|value| !value.is_empty())
             }
         }?;
         Some(match value.split_at_checked(7) {
@@ -159,7 +157,7 @@ mod tests {
 
     const PROXY: &str = "10.0.0.1";
 
-    fn client_of(peer: &str, hops: u8, header: &str, lines: &[&str]) -> String {
+    fn client_of<'a>(peer: &str, hops: u8, header: &str, lines: &[&'a str]) -> String {
         let client = Client {
             trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()],
             trusted_hops: hops,
@@ -167,8 +165,14 @@ mod tests {
             ..Client::default()
         };
         let name = header_name(header).unwrap();
-        let headers = lines.iter().map(|line| (name.clone(), line.parse().unwrap())).collect();
-        Identifier::new(&client).unwrap().address(peer.parse().unwrap(), &headers).to_string()
+        let field =
+            |line: &&'a str| httparse::Header { name: name.as_str(), value: line.as_bytes() };
+        let fields: Vec<_> = lines.iter().map(field).collect();
+        let head = crate::RawHead { method: "GET", path: "/", query: None, fields: &fields };
+        Identifier::new(&client)
+            .unwrap()
+            .address(peer.parse().unwrap(), Head::Raw(&head))
+            .to_string()
     }
 
     #[test]

@@ -8,11 +8,12 @@ impl Cost {
     pub const ONE: Self = Self(1000);
 
     pub fn of(requests: f64) -> Self {
-        Self((requests * Self::ONE.0 as f64).round() as u64)
+        // `round` would be a call into libm.
+        Self((requests * Self::ONE.0 as f64 + 0.5) as u64)
     }
 
     pub fn requests(self) -> f64 {
-        self.0 as f64 / Self::ONE.0 as f64
+        self.0 as f64 / 1e3
     }
 
     pub(crate) fn saturating_sub(self, other: Self) -> Self {

@@ -3,10 +3,15 @@
 use crate::Moment;
 
 /// What is left of 1 after `elapsed`, when it falls by a factor of e in each `memory`.
+#[inline]
 pub(crate) fn fade(elapsed: f64, memory: f64) -> f64 {
-    let share = elapsed / memory;
+    let share = elapsed * (1.0 / memory);
     // Requests mostly come close together, where the series is exact enough and far cheaper.
-    if share < 0.01 { 1.0 - share * (1.0 - share / 2.0) } else { (-share).exp() }
+    match share {
+        ..0.1 => 1.0 - share * (1.0 - share * (0.5 - share * (1.0 / 6.0 - share * (1.0 / 24.0)))),
+        50.0.. => 0.0,
+        _ => (-share).exp(),
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

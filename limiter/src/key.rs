@@ -1,10 +1,10 @@
 //! Which bucket of a limit a request spends from.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::net::IpAddr;
 
 use http::HeaderName;
-use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, COOKIE, REFERER, USER_AGENT};
+use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, USER_AGENT};
 use siphasher::sip::SipHasher13;
 
 use crate::client::{Identifier, header_name};
@@ -38,6 +38,12 @@ impl Seed {
         let mut hasher = self.hasher();
         value.hash(&mut hasher);
         hasher.finish().max(1)
+    }
+
+    /// For what is hashed on every request, and where a collision costs nobody their standing.
+    pub(crate) fn quick_hash(&self, value: impl Hash) -> u64 {
+        let secret = self.slot(Tag::EVERYONE);
+        foldhash::quality::FixedState::with_seed(secret).hash_one(value)
     }
 
     /// Where a tag goes in a table: a secret permutation, which [`Self::tag`] undoes. Never zero.
@@ -199,9 +205,11 @@ fn write_address(address: IpAddr, hasher: &mut impl Hasher) {
 
 /// What a client's software sends alike on every request: its header order and identifying values.
 fn write_fingerprint(request: &Request, hasher: &mut impl Hasher) {
-    for name in request.head.headers.keys().filter(|name| ![COOKIE, REFERER].contains(name)) {
-        write_text(name.as_str().as_bytes(), hasher);
-    }
+    request.head.for_each_name(|name| {
+        if !matches!(name, b"cookie" | b"referer") {
+            write_text(name, hasher);
+        }
+    });
     for name in [USER_AGENT, ACCEPT_LANGUAGE, ACCEPT_ENCODING] {
         write_text(request.header(&name).unwrap_or_default(), hasher);
     }

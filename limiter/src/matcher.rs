@@ -82,7 +82,7 @@ impl Condition {
     fn holds(&self, request: &Request) -> bool {
         match self {
             Self::Methods(methods) => {
-                methods.iter().any(|m| m.eq_ignore_ascii_case(request.head.method.as_str()))
+                methods.iter().any(|m| m.eq_ignore_ascii_case(request.head.method()))
             }
             Self::Hosts(hosts) => {
                 request.host().is_some_and(|host| hosts.iter().any(|h| host_matches(h, host)))
@@ -100,8 +100,7 @@ impl Condition {
                         && regex.is_match(&[request.path(), b"/"].concat())
             }
             Self::Header(name, wanted) => {
-                let mut values = request.head.headers.get_all(name).into_iter();
-                values.any(|value| wanted == ANY || value == wanted)
+                request.head.values(name).any(|value| wanted == ANY || value == wanted.as_bytes())
             }
             Self::Query(name, wanted) => {
                 request.query(name).any(|value| wanted == ANY || value == *wanted)

@@ -37,7 +37,7 @@ impl Meter {
         }
     }
 
-    fn buckets(refill: Refill, previous: Option<&Self>, now: Moment) -> Self {
+    pub(crate) fn buckets(refill: Refill, previous: Option<&Self>, now: Moment) -> Self {
         match previous {
             Some(Self::Buckets(old, table)) => Self::Buckets(refill.continuing(old), table.clone()),
             Some(Self::Windows(window, old)) => {

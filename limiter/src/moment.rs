@@ -23,7 +23,8 @@ impl Moment {
     }
 
     pub(crate) fn seconds_since(self, earlier: Self) -> f64 {
-        self.0.saturating_sub(earlier.0) as f64 * 1e-9
+        // From a signed number it is one instruction.
+        self.0.saturating_sub(earlier.0).min(i64::MAX as u64) as i64 as f64 * 1e-9
     }
 
     pub(crate) fn unix_seconds(self) -> u64 {

@@ -30,11 +30,14 @@ pub(crate) fn normalize(path: &str) -> Cow<'_, [u8]> {
 }
 
 fn is_normal(path: &[u8]) -> bool {
-    path == b"/"
-        || path.starts_with(b"/")
-            && !path.ends_with(b"/")
-            && !path.iter().any(|byte| matches!(byte, b'%' | b';' | b'\\' | b'A'..=b'Z'))
-            && !path.windows(2).any(|pair| matches!(pair, b"//" | b"/."))
+    let [b'/', rest @ ..] = path else { return false };
+    // With no early exit, this is done many bytes at a time.
+    let is_odd = path.iter().zip(rest).fold(false, |is_odd, (&before, &byte)| {
+        let is_special =
+            (byte == b'%') | (byte == b';') | (byte == b'\\') | byte.is_ascii_uppercase();
+        is_odd | is_special | (before == b'/') & ((byte == b'/') | (byte == b'.'))
+    });
+    !is_odd && !rest.ends_with(b"/")
 }
 
 /// By whole segments, as in an Ingress: `/search` covers `/search/books` but not `/searchable`.

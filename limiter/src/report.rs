@@ -36,6 +36,8 @@ pub struct Report {
     pub has_regulars: bool,
     /// Why Redis is not used.
     pub store_trouble: Option<String>,
+    /// Why the kernel drops nothing, where it was asked to.
+    pub kernel_trouble: Option<String>,
     pub latency_p99: Option<Duration>,
     pub queue_wait_p99: Option<Duration>,
     /// Those, built-in or named, that were spent from or that refused.

@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::net::IpAddr;
 
-use http::header::{CONTENT_TYPE, COOKIE, HOST, HeaderName};
-use http::request::Parts;
+use http::header::{CONTENT_TYPE, COOKIE, HeaderName};
 
 use crate::caller::Verified;
+use crate::head::Head;
 use crate::path::normalize;
 
 pub(crate) struct Request<'a> {
-    pub(crate) head: &'a Parts,
+    pub(crate) head: Head<'a>,
     /// The client's address, behind any trusted proxies.
     pub(crate) address: IpAddr,
     /// The part of the address that names one client: an IPv6 client owns a whole prefix.
@@ -21,20 +21,17 @@ pub(crate) struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub(crate) fn new(head: &'a Parts, address: IpAddr, subscriber: IpAddr) -> Self {
+    pub(crate) fn new(head: Head<'a>, address: IpAddr, subscriber: IpAddr) -> Self {
         Self { head, address, subscriber, verified: None, path: OnceCell::new() }
     }
 
     pub(crate) fn path(&self) -> &[u8] {
-        self.path.get_or_init(|| normalize(self.head.uri.path()))
+        self.path.get_or_init(|| normalize(self.head.path()))
     }
 
     /// With no port and no trailing dot.
     pub(crate) fn host(&self) -> Option<&'a str> {
-        let host = match self.head.uri.host() {
-            Some(host) => host,
-            None => self.head.headers.get(HOST)?.to_str().ok()?,
-        };
+        let host = self.head.host()?;
         let host = match host.rsplit_once(':') {
             Some((name, port)) if !port.contains(']') => name,
             _ => host,
@@ -44,7 +41,7 @@ impl<'a> Request<'a> {
 
     /// An empty value counts as none, here and for cookies.
     pub(crate) fn header(&self, name: &HeaderName) -> Option<&'a [u8]> {
-        self.head.headers.get(name).map(|value| value.as_bytes()).filter(|value| !value.is_empty())
+        self.head.values(name).next().filter(|value| !value.is_empty())
     }
 
     pub(crate) fn cookie(&self, name: &str) -> Option<&'a [u8]> {
@@ -52,14 +49,14 @@ impl<'a> Request<'a> {
     }
 
     pub(crate) fn cookies(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        let lines = self.head.headers.get_all(COOKIE).into_iter();
-        let pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+        static NAME: HeaderName = COOKIE;
+        let pairs = self.head.values(&NAME).flat_map(|line| line.split(|byte| *byte == b';'));
         pairs.filter_map(move |pair| cookie_value(pair, name))
     }
 
     /// Every decoded value of a query parameter.
     pub(crate) fn query(&self, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
-        form_urlencoded::parse(self.head.uri.query().unwrap_or_default().as_bytes())
+        form_urlencoded::parse(self.head.query().unwrap_or_default().as_bytes())
             .filter_map(move |(key, value)| (key == name).then_some(value))
     }
 

@@ -26,13 +26,13 @@ fn bounded(requests: f64) -> Cost {
     Cost::of(requests.clamp(0.0, DEAREST))
 }
 
-fn number(headers: &HeaderMap, name: &HeaderName) -> Option<f64> {
-    let text = headers.get(name)?.to_str().ok()?;
+fn number(value: Option<&[u8]>) -> Option<f64> {
+    let text = str::from_utf8(value?).ok()?;
     text.trim().parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 pub(crate) fn declared_length(request: &Request) -> u64 {
-    number(&request.head.headers, &CONTENT_LENGTH).unwrap_or_default() as u64
+    number(request.header(&CONTENT_LENGTH)).unwrap_or_default() as u64
 }
 
 impl Route {
@@ -71,7 +71,10 @@ impl Route {
     /// What the app says that a request cost.
     pub(crate) fn stated_cost(&self, response: &HeaderMap) -> Cost {
         bounded(
-            self.cost_header.as_ref().and_then(|name| number(response, name)).unwrap_or_default(),
+            self.cost_header
+                .as_ref()
+                .and_then(|name| number(response.get(name).map(|value| value.as_bytes())))
+                .unwrap_or_default(),
         )
     }
 

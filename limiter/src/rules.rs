@@ -7,18 +7,19 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use crate::bucket::Refill;
 use crate::client::Identifier;
 use crate::fleet::stake::Taken;
 use crate::fleet::{Draw, Shares, TOTAL};
 use crate::key::HashedKey;
 use crate::limit::{Limit, Say};
-use crate::meter::Reading;
+use crate::meter::{Meter, Reading};
 use crate::networks::Networks;
 use crate::plan::{Headers, Mode};
 use crate::pod_bucket::PodBucket;
 use crate::request::Request;
 use crate::route::Route;
-use crate::{Allowance, Cost, Moment, Plan, PlanError, Refusal, Refuser, Seed, Tuning};
+use crate::{Allowance, Cost, Head, Moment, Plan, PlanError, Refusal, Refuser, Seed, Tuning};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Access {
@@ -33,6 +34,7 @@ struct Untuned {
     pardoned: Networks<()>,
     limits: Vec<Limit>,
     routes: Vec<Route>,
+    new_connections: Option<Meter>,
 }
 
 /// What a gate and all of its rules tell each other, with no lock.
@@ -65,14 +67,17 @@ pub(crate) struct Receipt {
 }
 
 impl Untuned {
-    fn new(plan: &Plan, previous: &[Limit], now: Moment) -> Result<Self, PlanError> {
+    fn new(plan: &Plan, previous: Option<&Self>, now: Moment) -> Result<Self, PlanError> {
         let exempt = plan.exempt.iter().map(|network| (*network, Access::Exempt));
         let deny = plan.deny.iter().map(|network| (*network, Access::Denied));
         let limits = plan.limits.iter().map(|limit| {
             Limit::new(
                 limit,
                 &plan.client.tiers,
-                previous.iter().find(|old| *old.name == limit.name),
+                previous
+                    .iter()
+                    .flat_map(|previous| &previous.limits)
+                    .find(|old| *old.name == limit.name),
                 now,
             )
         });
@@ -82,6 +87,10 @@ impl Untuned {
             access: Networks::new(exempt.chain(deny)),
             pardoned: Networks::new(plan.pardoned.iter().map(|network| (*network, ()))),
             limits: limits.collect::<Result<_, _>>()?,
+            new_connections: plan.connections.rate_per_ip.map(|bucket| {
+                let old = previous.and_then(|previous| previous.new_connections.as_ref());
+                Meter::buckets(Refill::new(bucket.rate, bucket.burst, now), old, now)
+            }),
             routes: routes.collect::<Result<_, _>>()?,
         })
     }
@@ -109,7 +118,7 @@ impl Rules {
         }
         let untuned = match previous {
             Some(previous) if previous.plan == plan => previous.untuned.clone(),
-            _ => Arc::new(Untuned::new(&plan, previous.map_or(&[], Self::limits), now)?),
+            _ => Arc::new(Untuned::new(&plan, previous.map(|previous| &*previous.untuned), now)?),
         };
         let shares = previous.map(|previous| previous.shares.clone()).unwrap_or_default();
         Ok(Self::assemble(plan, tuning, shares, untuned, seed, previous, now))
@@ -150,7 +159,7 @@ impl Rules {
     pub(crate) fn say(&self) -> Say {
         match self.plan.redis.is_some() {
             true if self.signals.store_is_up.load(Relaxed) => Say::Store,
-            false if self.shares.pods <= 1 => Say::Nobody,
+            false if self.shares.pods == 0 => Say::Nobody,
             _ => Say::Operator,
         }
     }
@@ -180,6 +189,10 @@ impl Rules {
         &self.untuned.identifier
     }
 
+    pub(crate) fn new_connections(&self) -> Option<&Meter> {
+        self.untuned.new_connections.as_ref()
+    }
+
     pub(crate) fn routes(&self) -> &[Route] {
         &self.untuned.routes
     }
@@ -193,8 +206,8 @@ impl Rules {
         &self.untuned.limits
     }
 
-    pub(crate) fn identify<'a>(&self, head: &'a http::request::Parts, peer: IpAddr) -> Request<'a> {
-        let address = self.identifier().address(peer, &head.headers);
+    pub(crate) fn identify<'a>(&self, head: Head<'a>, peer: IpAddr) -> Request<'a> {
+        let address = self.identifier().address(peer, head);
         Request::new(head, address, self.identifier().subscriber(address))
     }
 

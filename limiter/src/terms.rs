@@ -1,12 +1,16 @@
 //! What a proxy needs to know before it has a whole request: about a peer, or about a head.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use http::request::Parts;
+use arc_swap::Guard;
 
-use crate::plan::{Connections, Mode, ProxyProtocol};
+use crate::caller::VOUCH_HEADER;
+use crate::key::HashedKey;
+use crate::plan::{Connections, Headers, Mode, ProxyProtocol};
 use crate::rules::{Access, Rules};
+use crate::{Cost, Head, Moment, Seed};
 
 /// The terms on which a peer's connection is served.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +32,23 @@ pub struct BodyTerms {
     pub connections: Connections,
 }
 
+/// Which headers pass, and which are added. Hold it only briefly.
+pub struct HeaderTerms(pub(crate) Guard<Arc<Rules>>);
+
+impl HeaderTerms {
+    /// Whether the app speaks to Weir by it. Neither side may show such a header to the other.
+    pub fn is_private(&self, name: &str) -> bool {
+        let mut costs = self.0.routes().iter().filter_map(|route| route.cost_header());
+        name.eq_ignore_ascii_case(VOUCH_HEADER.as_str())
+            || costs.any(|cost| name.eq_ignore_ascii_case(cost.as_str()))
+    }
+
+    /// How callers are told of their [`Allowance`](crate::Allowance).
+    pub fn style(&self) -> Headers {
+        self.0.plan.headers
+    }
+}
+
 /// What slow clients are doing to the app.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Hold {
@@ -39,6 +60,13 @@ pub enum Hold {
 }
 
 impl Rules {
+    /// Spends from the peer's bucket of new connections, if it has one.
+    pub(crate) fn admit_connection(&self, terms: &PeerTerms, seed: &Seed, now: Moment) -> bool {
+        let key = || HashedKey::of_subscriber(terms.subscriber, terms.subscriber, seed);
+        let meter = self.new_connections().filter(|_| terms.connections.rate_per_ip.is_some());
+        meter.is_none_or(|meter| meter.take(key(), Cost::ONE, now).is_ok())
+    }
+
     /// A pod with no policy, and one in `Shadow` or `Bypass`, delays and cuts nobody.
     fn guards(&self) -> bool {
         self.plan.mode == Mode::Enforce && !self.plan.policy.is_empty()
@@ -51,6 +79,7 @@ impl Rules {
         Connections {
             max: default.max.max(self.plan.connections.max),
             per_ip: None,
+            rate_per_ip: None,
             header_timeout: idle_timeout,
             idle_timeout,
             response_timeout: Duration::MAX,
@@ -70,6 +99,7 @@ impl Rules {
             connections = Connections { max: connections.max, ..self.lenient() };
         }
         connections.per_ip = connections.per_ip.filter(|_| !is_trusted_proxy);
+        connections.rate_per_ip = connections.rate_per_ip.filter(|_| !is_trusted_proxy);
         PeerTerms {
             connections,
             proxy_protocol: self.plan.client.proxy_protocol,
@@ -79,9 +109,9 @@ impl Rules {
         }
     }
 
-    pub(crate) fn body_terms(&self, head: &Parts, peer: IpAddr) -> BodyTerms {
+    pub(crate) fn body_terms(&self, head: Head, peer: IpAddr) -> BodyTerms {
         let request = self.identify(head, peer);
-        let is_stream = head.version == http::Version::HTTP_2 && request.is_grpc()
+        let is_stream = head.is_http2() && request.is_grpc()
             || self.route(&request).is_some_and(|(_, route)| route.plan.long_lived);
         // A denied client is refused at once, with its body unread.
         let is_guarded = self.guards() && !is_stream && self.access(request.address).is_none();

@@ -117,6 +117,16 @@ pub struct Visit {
 }
 
 impl Visit {
+    /// When it was let go to the app.
+    pub fn began(&self) -> Moment {
+        self.began
+    }
+
+    /// Whether part of its cost is known only afterwards.
+    pub fn is_metered(&self) -> bool {
+        self.bill.is_some()
+    }
+
     /// Whether a shared store has the last word. See [`Gate::draws`](crate::Gate::draws).
     pub fn needs_store(&self) -> bool {
         self.voucher.is_some()

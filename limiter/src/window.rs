@@ -53,9 +53,12 @@ impl Window {
         at.as_nanos() / if self.sliding { self.period / SLICES } else { self.period }
     }
 
+    pub(crate) fn longest_log(&self) -> usize {
+        if self.sliding { self.count.clamp(1, SLICES + 2) as usize } else { 1 }
+    }
+
     fn keys_per_shard(&self) -> usize {
-        let longest_log = if self.sliding { self.count.min(SLICES + 2) } else { 1 };
-        KEYS_PER_SHARD.min(ENTRIES_PER_SHARD / longest_log.max(1) as usize)
+        KEYS_PER_SHARD.min(ENTRIES_PER_SHARD / self.longest_log())
     }
 }
 

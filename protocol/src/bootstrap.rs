@@ -9,6 +9,9 @@ pub const BOOTSTRAP_VARIABLE: &str = "WEIR_BOOTSTRAP";
 /// The environment variable that holds the starting plan.
 pub const PLAN_VARIABLE: &str = "WEIR_PLAN";
 pub const POD_IP_VARIABLE: &str = "WEIR_POD_IP";
+/// Only for the container that loads the XDP program, separated by commas.
+pub const NODE_IPS_VARIABLE: &str = "WEIR_NODE_IPS";
+pub const KERNEL_DIRECTORY: &str = "/var/run/weir/kernel";
 pub const TOKEN_DIRECTORY: &str = "/var/run/weir/token";
 pub const TOKEN_FILE: &str = "token";
 pub const SECRET_DIRECTORY: &str = "/var/run/weir/secret";
@@ -26,6 +29,17 @@ pub struct Bootstrap {
     /// Whether the app's processes are in the sidecar's PID namespace.
     pub sees_app: bool,
     pub operator: Operator,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_drop: Option<KernelDrop>,
+}
+
+/// For a pod that has asked for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KernelDrop {
+    /// The pod has a container for it.
+    Enabled,
+    /// Pod Security would refuse the pod with that container.
+    Forbidden,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

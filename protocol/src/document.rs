@@ -8,7 +8,7 @@ use crate::Malformed;
 const TWO_STAGES: &str = "two-stages";
 const CLASSES: &str = "classes";
 const CONNECTIONS: &str = "connections";
-/// Shares and news on the stream, and all that counts across pods; also headers and amendments.
+/// Shares and news on the stream, and all that counts across pods; also headers, amendments and the rate of connections.
 pub const FLEET: &str = "fleet";
 
 /// What this build's sidecar can enforce.
@@ -24,8 +24,10 @@ pub fn needs(plan: &Plan) -> Vec<&'static str> {
         || matches!(client.session, Some(Session::Jwt(_)));
     let has_connections = plan.connections != plain.connections
         || client.proxy_protocol != plain.client.proxy_protocol;
-    let has_fleet =
-        plan.fleet_rate.is_some() || plan.redis.is_some() || without_new_defaults(plan) != *plan;
+    let has_fleet = plan.fleet_rate.is_some()
+        || plan.redis.is_some()
+        || plan.connections.rate_per_ip.is_some()
+        || without_new_defaults(plan) != *plan;
     let needs = [
         (TWO_STAGES, true),
         (CLASSES, has_classes),

@@ -136,6 +136,7 @@ impl FromSidecar {
                     is_pressed: report.is_pressed,
                     has_regulars: report.has_regulars,
                     store_trouble: report.store_trouble.as_deref().map(plain),
+                    kernel_trouble: report.kernel_trouble.as_deref().map(plain),
                     latency_p99: report.latency_p99_micros.map(duration),
                     queue_wait_p99: report.queue_wait_p99_micros.map(duration),
                     limits: (report.limits.into_iter().take(MAX_LIMITS))
@@ -190,6 +191,7 @@ impl FromSidecar {
                 is_pressed: report.is_pressed,
                 has_regulars: report.has_regulars,
                 store_trouble: report.store_trouble,
+                kernel_trouble: report.kernel_trouble,
                 latency_p99_micros: report.latency_p99.map(micros),
                 queue_wait_p99_micros: report.queue_wait_p99.map(micros),
                 limits: (report.limits.into_iter())
@@ -290,6 +292,7 @@ mod tests {
             is_pressed: true,
             has_regulars: true,
             store_trouble: Some("refused".into()),
+            kernel_trouble: Some("no BPF".into()),
             latency_p99: Some(Duration::from_millis(7)),
             queue_wait_p99: Some(Duration::from_millis(8)),
             limits: vec![LimitReport { name: "search".into(), consumed: 1.5, refused: 2 }],

@@ -17,6 +17,7 @@ use crate::admin::Admin;
 use crate::admission::Admission;
 use crate::connection::Server;
 use crate::control;
+use crate::kernel::{self, KernelDrop};
 use crate::listener::Listener;
 use crate::load::{Sampler, Stats};
 use crate::proxy::Proxy;
@@ -35,6 +36,10 @@ pub struct Sidecar {
 impl Sidecar {
     /// Returns once every port is open and the first plan is in force.
     pub fn start(config: Config) -> Result<Self> {
+        Self::start_with(config, None)
+    }
+
+    pub fn start_with(config: Config, kernel_drop: Option<KernelDrop>) -> Result<Self> {
         raise_open_file_limit();
         let stats = Arc::new(Stats::default());
         let admission = Arc::new(Admission::new(stats.clone(), config.secrets)?);
@@ -61,7 +66,12 @@ impl Sidecar {
             addresses.push(listener.address);
             let proxy =
                 Proxy::new(forward.upstream, admission.clone(), server.slow.clone(), stats.clone());
-            requests.spawn(server.clone().serve(listener, Arc::new(proxy)));
+            let proxy = Arc::new(proxy);
+            requests.spawn(proxy.clone().tend());
+            requests.spawn(server.clone().serve(listener, proxy));
+        }
+        if let Some(keeper) = kernel_drop {
+            chores.spawn(kernel::follow(keeper, admission.clone(), stats.clone()));
         }
         requests.spawn(admission.clone().pace());
         chores.spawn(admission.clone().keep_current());

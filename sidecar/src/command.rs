@@ -9,10 +9,13 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Level, info, warn};
+use weir_kernel::Scope;
 use weir_limiter::Plan;
 use weir_protocol::bootstrap::{self, Bootstrap};
 
-use crate::{AppProcesses, Config, Forward, OperatorLink, Sidecar, Source, capture};
+use crate::{
+    AppProcesses, Config, Forward, KernelDrop, OperatorLink, Sidecar, Source, capture, kernel,
+};
 
 /// A reverse proxy that enforces a RateLimitPolicy in front of one HTTP app.
 #[derive(Parser)]
@@ -53,6 +56,9 @@ struct Alone {
     /// The cores that the app may use [default: all of the machine's]
     #[arg(long, value_name = "CORES", requires = "app_pid")]
     app_cpu_limit: Option<f64>,
+    /// Drop denied and banned sources with XDP on this interface. It takes BPF, PERFMON and NET_ADMIN
+    #[arg(long, value_name = "INTERFACE")]
+    kernel_drop: Option<String>,
 }
 
 /// What the injector writes into pods.
@@ -62,6 +68,8 @@ enum InPod {
     Pod,
     #[command(hide = true)]
     Capture,
+    #[command(hide = true)]
+    Kernel,
 }
 
 pub fn main() -> ExitCode {
@@ -74,8 +82,23 @@ pub fn main() -> ExitCode {
         .init();
     let result = match (command.in_pod, command.alone) {
         (Some(InPod::Capture), _) => read_bootstrap().and_then(|pod| capture::redirect(&pod.ports)),
-        (None, Some(alone)) => alone.config(command.threads).and_then(run),
-        (Some(InPod::Pod), _) | (None, None) => pod_config(command.threads).and_then(run),
+        (Some(InPod::Kernel), _) => {
+            read_bootstrap().and_then(|pod| until_stopped(|| kernel::pod::keep(&pod)))
+        }
+        (None, Some(alone)) => {
+            let scope = |interface| Scope {
+                interface,
+                ports: vec![alone.listen.port()],
+                spared: Vec::new(),
+            };
+            let keeper = alone.kernel_drop.clone().map(scope).map(KernelDrop::own).transpose();
+            alone.config(command.threads).and_then(|config| run(config, keeper?))
+        }
+        (Some(InPod::Pod), _) | (None, None) => read_bootstrap().and_then(|pod| {
+            let has_keeper = pod.kernel_drop == Some(bootstrap::KernelDrop::Enabled);
+            let keeper = has_keeper.then(|| KernelDrop::Container(kernel::pod::socket_path()));
+            run(pod_config(pod, command.threads)?, keeper)
+        }),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -125,8 +148,7 @@ fn read_bootstrap() -> Result<Bootstrap> {
     serde_json::from_str(&variable(name)?).with_context(|| format!("reading {name}"))
 }
 
-fn pod_config(threads: NonZeroUsize) -> Result<Config> {
-    let pod = read_bootstrap()?;
+fn pod_config(pod: Bootstrap, threads: NonZeroUsize) -> Result<Config> {
     let pod_ip: IpAddr = variable(bootstrap::POD_IP_VARIABLE)?.parse().context("the pod's IP")?;
     let starting_plan = weir_protocol::decode_plan(&variable(bootstrap::PLAN_VARIABLE)?)
         .inspect_err(|error| warn!(%error, "letting everything through until the first push"))
@@ -155,14 +177,19 @@ fn pod_config(threads: NonZeroUsize) -> Result<Config> {
     })
 }
 
-fn run(config: Config) -> Result<()> {
+fn run(config: Config, keeper: Option<KernelDrop>) -> Result<()> {
+    until_stopped(|| Sidecar::start_with(config, keeper))
+}
+
+/// What `start` returns is dropped on a signal.
+fn until_stopped<T>(start: impl FnOnce() -> Result<T>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let _context = runtime.enter();
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     // People send SIGHUP to reload. Reloading needs no signal, but the habit must not kill us.
     let _hangup = signal(SignalKind::hangup())?;
-    let sidecar = Sidecar::start(config)?;
+    let running = start()?;
     runtime.block_on(async {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -170,6 +197,6 @@ fn run(config: Config) -> Result<()> {
         }
     });
     info!("draining");
-    drop(sidecar);
+    drop(running);
     Ok(())
 }

@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 pub mod cluster;
+pub mod counted;
+pub mod hosts;
 pub mod programs;
 pub mod redis;
 pub mod stream;

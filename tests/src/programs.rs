@@ -29,13 +29,27 @@ pub fn program(name: &str) -> Command {
     command
 }
 
+/// One of the project's scripts, without what cargo sets for a test: that would make it build anew.
+pub fn script(name: &str) -> Command {
+    let is_ours = |name: &str| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST");
+    let mut command = Command::new(format!("{}/../scripts/{name}", env!("CARGO_MANIFEST_DIR")));
+    command.env_clear().envs(std::env::vars().filter(|(name, _)| !is_ours(name)));
+    command
+}
+
+/// The folder of the static programs that the image holds, or else `WEIR_PROGRAMS`.
+pub fn shipped() -> PathBuf {
+    let build = |_| crate::cluster::output(&mut script("build"), "").unwrap();
+    std::env::var("WEIR_PROGRAMS").unwrap_or_else(build).into()
+}
+
 /// A program that `cargo test --workspace` has built, or with no name their folder.
 pub fn built(name: &str) -> PathBuf {
     std::env::current_exe().unwrap().parent().unwrap().with_file_name(name)
 }
 
 /// `spec` is in YAML's flow style, with no selector and no braces around it.
-fn policy_file(spec: &str, folder: &Path) -> PathBuf {
+pub fn policy_file(spec: &str, folder: &Path) -> PathBuf {
     let head = "apiVersion: weir.dev/v1alpha1\nkind: RateLimitPolicy\nmetadata: {name: shop}";
     let file = folder.join("policy.yaml");
     std::fs::write(

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use http::header::{ACCEPT, SET_COOKIE, USER_AGENT};
-use http::{HeaderMap, HeaderName, Method};
+use http::{HeaderMap, HeaderName};
 use serde_json::Value;
 
 use self::keyring::Keyring;
@@ -18,7 +18,9 @@ pub use self::keyring::{SIGNING_KEY, Secrets};
 use self::sessions::Sessions;
 pub(crate) use self::sessions::Verified;
 use self::signer::Holder;
-pub use self::signer::{COOKIE_LIFETIME, COOKIE_NAME, PASS_NAME, PUZZLE_BITS, PUZZLE_PARTS, solve};
+pub use self::signer::{
+    COOKIE_LIFETIME, COOKIE_NAME, Cookie, PASS_NAME, PUZZLE_BITS, PUZZLE_PARTS, solve,
+};
 use crate::fleet::Vouch;
 use crate::key::HashedKey;
 use crate::plan::{Jwt, Membership, Session, Tier, When};
@@ -44,10 +46,12 @@ pub(crate) struct Caller {
 /// How a refused caller can do better next time.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Invitation {
-    /// A value for the cookie [`COOKIE_NAME`].
-    Cookie(String),
+    Cookie(Cookie),
     /// For a page that solves it, and keeps the result in [`PASS_NAME`] for so many seconds.
-    Puzzle { puzzle: String, seconds: u64 },
+    Puzzle {
+        puzzle: String,
+        seconds: u64,
+    },
 }
 
 pub(crate) struct Callers {
@@ -70,8 +74,8 @@ fn is_navigation(request: &Request) -> bool {
         let accept = request.header(&ACCEPT).unwrap_or_default();
         accept.split(|byte| *byte == b',').any(|kind| kind.trim_ascii().starts_with(b"text/html"))
     };
-    let mode = request.head.headers.get("sec-fetch-mode");
-    request.head.method == Method::GET && mode.map_or_else(wants_html, |mode| mode == "navigate")
+    let mode = request.head.values(&HeaderName::from_static("sec-fetch-mode")).next();
+    request.head.method() == "GET" && mode.map_or_else(wants_html, |mode| mode == b"navigate")
 }
 
 fn session_tag(credential: &[u8]) -> Tag {

@@ -21,6 +21,28 @@ pub const COOKIE_LIFETIME: Duration = Duration::from_secs(3600);
 pub const PUZZLE_BITS: u32 = 17;
 pub const PUZZLE_PARTS: u32 = 4;
 
+/// Enough for any [`Moment`].
+const EXPIRY_DIGITS: usize = 9;
+const COOKIE_BYTES: usize = EXPIRY_DIGITS + 1 + 32;
+
+/// A value for [`COOKIE_NAME`]. Each refusal in a flood makes one, so it takes no allocation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cookie([u8; COOKIE_BYTES]);
+
+impl std::ops::Deref for Cookie {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default()
+    }
+}
+
+impl std::fmt::Display for Cookie {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self)
+    }
+}
+
 /// What a signature is valid for.
 #[derive(Clone, Copy)]
 pub(crate) struct Holder<'a> {
@@ -93,9 +115,16 @@ impl Signer {
         now.unix_seconds() < expiry && keys.any(|key| mac(key, expiry, id, holder) == given)
     }
 
-    pub(crate) fn cookie(&self, address: IpAddr, now: Moment) -> String {
+    pub(crate) fn cookie(&self, address: IpAddr, now: Moment) -> Cookie {
         let expiry = (now + COOKIE_LIFETIME).unix_seconds();
-        format!("{expiry:x}.{:x}", mac(&self.key, expiry, 0, Holder { address, user_agent: b"" }))
+        let mac = mac(&self.key, expiry, 0, Holder { address, user_agent: b"" });
+        let digit =
+            |number: u128, place: usize| b"0123456789abcdef"[(number >> (4 * place)) as usize & 15];
+        Cookie(std::array::from_fn(|index| match index {
+            ..EXPIRY_DIGITS => digit(expiry.into(), EXPIRY_DIGITS - 1 - index),
+            EXPIRY_DIGITS => b'.',
+            _ => digit(mac, COOKIE_BYTES - 1 - index),
+        }))
     }
 
     pub(crate) fn is_cookie(&self, text: &[u8], address: IpAddr, now: Moment) -> bool {

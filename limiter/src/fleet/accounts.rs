@@ -15,9 +15,11 @@ use crate::table::Table;
 use crate::window::{Log, Window};
 use crate::{Cost, Moment, Plan, Seed};
 
-/// For each limit, at 88 bytes each and a log for a long window.
+/// For each limit, at about 100 bytes each.
 const MAX_ACCOUNTS: usize = 1 << 15;
-/// A window's debt stops at this many periods, as a bucket's does at ten bursts.
+/// Long logs lower that number, so that a limit's entries take about 4 MiB.
+const MAX_ENTRIES: usize = 1 << 18;
+/// Debt stops at this many bursts or periods. One pod alone cannot overshoot, so on its word there is none.
 const DEEPEST: u32 = 10;
 /// Seconds.
 const MEMORY: f64 = 2.0;
@@ -30,6 +32,9 @@ struct Account {
     mark: u64,
     log: Log,
     recent: Fading,
+    /// The pod that last spent, and whether another had before.
+    witness: u64,
+    is_corroborated: bool,
     /// What the pods were last told, and when.
     paused_until: Moment,
     told_at: Moment,
@@ -67,6 +72,11 @@ impl Rule {
         }
     }
 
+    fn table(&self) -> Table<Account> {
+        let longest_log = if let Self::Window(window) = self { window.longest_log() } else { 1 };
+        Table::new(MAX_ACCOUNTS.min(MAX_ENTRIES / longest_log.next_power_of_two()))
+    }
+
     fn wait(&self, account: &mut Account, now: Moment) -> Duration {
         match self {
             Self::Bucket(refill) => refill.at(now).spend(account.mark, Cost::ONE).err(),
@@ -86,13 +96,25 @@ impl Rule {
         let cost = Cost::from_thousandths(thousandths.unsigned_abs());
         match (self, thousandths < 0) {
             (Self::Bucket(refill), false) => {
-                account.mark = refill.at(now).charge(account.mark, cost);
+                let level = refill.at(now);
+                let mark = account.mark;
+                account.mark = if account.is_corroborated {
+                    level.charge(mark, cost)
+                } else {
+                    level.drain(mark, cost)
+                };
             }
             (Self::Bucket(_), true) => {
                 account.mark = account.mark.saturating_sub(cost.thousandths())
             }
             (Self::Window(window), false) => {
-                account.log.owe(window, cost.rounded_up(), now - age, DEEPEST, now);
+                account.log.owe(
+                    window,
+                    cost.rounded_up(),
+                    now - age,
+                    DEEPEST * u32::from(account.is_corroborated),
+                    now,
+                );
             }
             (Self::Window(_), true) => account.log.forgive(cost.rounded_up()),
         }
@@ -108,27 +130,30 @@ impl Accounts {
     pub fn replan(&mut self, plan: &Plan, now: Moment) {
         let mut old = std::mem::take(&mut self.books);
         for limit in plan.shared_limits() {
-            let mut book = Book {
-                limit: limit.clone(),
-                rule: Rule::new(limit, now),
-                accounts: Table::new(MAX_ACCOUNTS),
-            };
-            if let Some(old) = old.remove(limit.name.as_str()) {
-                if let (Rule::Bucket(new), Rule::Bucket(old)) = (book.rule, old.rule) {
-                    book.rule = Rule::Bucket(new.continuing(&old));
+            let (mut rule, mut old) = (Rule::new(limit, now), old.remove(limit.name.as_str()));
+            match (rule, old.as_ref().map(|old| old.rule)) {
+                (Rule::Bucket(new), Some(Rule::Bucket(old))) => {
+                    rule = Rule::Bucket(new.continuing(&old))
                 }
-                book.accounts = old.accounts;
-                if old.limit != *limit {
-                    // Pods drop their pauses with the old numbers.
-                    book.accounts.values_mut().for_each(|a| a.paused_until = Moment::default());
-                }
+                (Rule::Window(_), Some(Rule::Window(_))) => {}
+                // A mark means nothing to another odometer.
+                _ => old = None,
             }
+            let book = old.take_if(|old| old.limit == *limit).unwrap_or_else(|| {
+                let mut accounts = rule.table();
+                for (slot, account) in old.iter().flat_map(|old| old.accounts.iter()) {
+                    // Pods drop their pauses with the old numbers.
+                    *accounts.entry(slot, |kept| rule.spent(kept, now)) =
+                        Account { paused_until: Moment::default(), ..account.clone() };
+                }
+                Book { limit: limit.clone(), rule, accounts }
+            });
             self.books.insert(limit.name.as_str().into(), book);
         }
     }
 
-    /// Returns what the pods must be told of this key, if anything.
-    pub fn record(&mut self, spend: &Spend, now: Moment) -> Option<Pause> {
+    /// `witness` numbers the pod, from 1. Returns what the pods must be told of this key, if anything.
+    pub fn record(&mut self, spend: &Spend, witness: u64, now: Moment) -> Option<Pause> {
         let Book { limit, rule, accounts } = self.books.get_mut(&spend.limit)?;
         // No pod that keeps the limit itself can have spent more since it last spoke.
         let most = Cost::of(2.0 * burst(limit)).thousandths().min(i64::MAX as u64) as i64;
@@ -136,6 +161,8 @@ impl Accounts {
         let account = accounts.entry(self.seed.slot(spend.key), |account| {
             rule.spent(account, now) + (account.recent.sum(MEMORY, now) - 0.5).max(0.0)
         });
+        account.is_corroborated |=
+            ![0, witness].contains(&std::mem::replace(&mut account.witness, witness));
         rule.record(account, thousandths, spend.age, now);
         let rate = account.recent.add(thousandths as f64 / 1e3, MEMORY, now) / MEMORY;
         let load = rate / limit.per_second();

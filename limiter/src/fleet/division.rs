@@ -29,7 +29,9 @@ struct Member {
     /// The most that it may be using. `None` until it has been heard from.
     held: Option<Parts>,
     unanswered_since: Option<Moment>,
-    absent_since: Option<Moment>,
+    is_absent: bool,
+    /// When it first went away after its last acknowledgement. Coming back is not enough.
+    lost_at: Option<Moment>,
 }
 
 #[derive(Debug)]
@@ -51,7 +53,7 @@ impl Member {
     }
 
     fn is_expected_back(&self, now: Moment) -> bool {
-        self.absent_since.is_some_and(|since| now.since(since) < RETURN_WITHIN)
+        self.lost_at.is_some_and(|since| now.since(since) < RETURN_WITHIN)
     }
 }
 
@@ -80,11 +82,22 @@ impl<Id: Clone + Ord> Division<Id> {
 
     /// A pod that serves, and has yet to attach.
     pub fn expect(&mut self, id: Id, now: Moment) {
-        self.members.entry(id).or_insert(Member { absent_since: Some(now), ..Member::default() });
+        self.members.entry(id).or_insert(Member {
+            is_absent: true,
+            lost_at: Some(now),
+            ..Member::default()
+        });
     }
 
     /// `held` is what the pod says that it has, perhaps from another operator.
-    pub fn join(&mut self, id: Id, held: Parts, now: Moment) {
+    pub fn join(&mut self, id: Id, mut held: Parts, now: Moment) {
+        let even = 1.0 / self.members.len().max(1) as f64;
+        for (budget, share) in &mut held {
+            let known = self.members.get(&id).and_then(|member| member.held(budget));
+            let taken =
+                || self.members.values().filter_map(|member| member.held(budget)).sum::<f64>();
+            *share = share.min(known.unwrap_or_else(|| even.max(1.0 - taken())));
+        }
         let member = self.members.entry(id).or_default();
         for (budget, share) in &held {
             // Until it reports, it is taken to need what it has.
@@ -92,13 +105,13 @@ impl<Id: Clone + Ord> Division<Id> {
             member.demand.entry(budget.clone()).or_insert(share * rate / HEADROOM);
         }
         member.sent = Shares { of: held.clone(), ..Shares::default() };
-        (member.held, member.absent_since) = (Some(held), None);
+        (member.held, member.is_absent) = (Some(held), false);
         member.unanswered_since.get_or_insert(now);
     }
 
     pub fn lose(&mut self, id: &Id, now: Moment) {
         if let Some(member) = self.members.get_mut(id) {
-            member.absent_since.get_or_insert(now);
+            (member.is_absent, member.lost_at) = (true, member.lost_at.or(Some(now)));
         }
     }
 
@@ -137,7 +150,12 @@ impl<Id: Clone + Ord> Division<Id> {
     pub fn acknowledge(&mut self, id: &Id, serial: u64) {
         if let Some(member) = self.members.get_mut(id).filter(|member| member.serial == serial) {
             (member.held, member.unanswered_since) = (Some(member.sent.of.clone()), None);
+            member.lost_at = None;
         }
+    }
+
+    pub fn pods(&self) -> usize {
+        self.members.len()
     }
 
     pub fn share(&self, id: &Id, budget: &str) -> Option<f64> {
@@ -146,7 +164,7 @@ impl<Id: Clone + Ord> Division<Id> {
 
     /// The shares to send, each with the serial that acknowledges it.
     pub fn rebalance(&mut self, now: Moment) -> Vec<(Id, u64, Shares)> {
-        for member in self.members.values_mut().filter(|member| member.absent_since.is_none()) {
+        for member in self.members.values_mut().filter(|member| !member.is_absent) {
             if member.unanswered_since.take_if(|since| now.since(*since) > ANSWER_WITHIN).is_some()
             {
                 member.held = Some(member.sent.of.clone());
@@ -155,8 +173,8 @@ impl<Id: Clone + Ord> Division<Id> {
         let divided: Vec<_> =
             self.budgets.iter().map(|(name, rate)| (name, self.divide(name, *rate, now))).collect();
         let pods = self.members.len() as u32;
-        let is_stale = self.members.values().any(|member| member.absent_since.is_some());
-        let present = self.members.iter_mut().filter(|(_, member)| member.absent_since.is_none());
+        let is_stale = self.members.values().any(|member| member.is_absent);
+        let present = self.members.iter_mut().filter(|(_, member)| !member.is_absent);
         let mut changes = Vec::new();
         for (index, (id, member)) in present.enumerate() {
             let parts = || divided.iter().map(|(name, shares)| (*name, &shares[index]));
@@ -183,7 +201,7 @@ impl<Id: Clone + Ord> Division<Id> {
     fn divide(&self, budget: &str, rate: f64, now: Moment) -> Vec<f64> {
         let even = 1.0 / self.members.len().max(1) as f64;
         let (present, absent): (Vec<_>, Vec<_>) =
-            self.members.values().partition(|member| member.absent_since.is_none());
+            self.members.values().partition(|member| !member.is_absent);
         let reserved = absent.iter().map(|member| {
             member.held(budget).filter(|_| member.is_expected_back(now)).unwrap_or(even)
         });

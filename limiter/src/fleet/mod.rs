@@ -31,7 +31,7 @@ const SHORT_WINDOW: Duration = Duration::from_secs(5);
 /// One pod's part in the fleet.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shares {
-    /// How many there are. Up to 1, the pod counts for itself.
+    /// How many there are. It is 0 for a sidecar with no operator.
     pub pods: u32,
     /// Of [`TOTAL`] and of each unkeyed limit, in (0, 1].
     pub of: BTreeMap<String, f64>,
@@ -59,4 +59,9 @@ impl Shares {
 /// Whether a limit is a count for a long period, more than it is a rate.
 fn is_quota(limit: &Limit) -> bool {
     limit.algorithm != Algorithm::TokenBucket && limit.period > SHORT_WINDOW
+}
+
+/// Whether a spend still counts by the time that another pod or operator could hear of it.
+pub(crate) fn has_long_memory(limit: &Limit) -> bool {
+    limit.burst / limit.per_second() >= 10.0
 }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::{Shares, is_quota};
+use super::{Shares, has_long_memory, is_quota};
 use crate::bucket::Refill;
 use crate::plan::Limit;
 use crate::table::Table;
@@ -89,7 +89,8 @@ impl Stake {
             self.entries.values_mut().for_each(|entry| *entry = Entry::default());
             self.limit = limit.clone();
         }
-        self.has_peers = shares.pods > 1;
+        // A pod that is alone may get company, or a successor, while a slow limit still counts.
+        self.has_peers = shares.pods > u32::from(!has_long_memory(limit));
         self.unaccounted_until = match shares.is_stale {
             true => now + Duration::MAX,
             false => self.unaccounted_until.min(now + WATCH),
@@ -102,6 +103,10 @@ impl Stake {
         // A quota gets no refill to pay a floor from, so its floor is a tenth of the usual.
         let part = share.min(shares.even() / if is_quota(limit) { 20.0 } else { 2.0 });
         let floor = Refill::new(rate * part, (rate * part * FLOOR_SECONDS).min(limit.burst), now);
+        if self.floor.is_none() && rate * part >= SLOWEST_FLOOR {
+            // Any marks are from an earlier odometer.
+            self.entries.values_mut().for_each(|entry| entry.floor = 0);
+        }
         let floor = self.floor.map_or(floor, |old| floor.continuing(&old));
         self.floor = (rate * part >= SLOWEST_FLOOR).then_some(floor);
         let is_guaranteed = is_quota(limit) && !is_keyed;
@@ -191,6 +196,11 @@ impl Stake {
         all.sort_unstable_by_key(|(key, amount)| (std::cmp::Reverse(amount.unsigned_abs()), *key));
         self.pending.extend(all.drain(most.min(all.len())..).take(MAX_PENDING / 2));
         all
+    }
+
+    /// What is yet to be reported of each key, in thousandths.
+    pub(crate) fn pending(&self) -> HashMap<u64, i64> {
+        self.pending.clone()
     }
 
     pub(crate) fn has_pending(&self) -> bool {

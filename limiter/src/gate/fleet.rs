@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use super::Gate;
 use crate::fleet::{Briefing, MAX_BANS, MAX_REGULARS, MAX_SPENDS, MAX_VOUCHES};
-use crate::fleet::{Demand, News, Shares, Spend};
+use crate::fleet::{Demand, News, Shares, Spend, has_long_memory};
 use crate::{Cost, Moment};
 
-/// A limit that forgets its spends sooner is not worth telling a new operator about.
-const LONG_MEMORY: Duration = Duration::from_secs(10);
 const MAX_RECAP: usize = 16 * MAX_SPENDS;
 
 impl<W> Gate<W> {
@@ -62,13 +60,22 @@ impl<W> Gate<W> {
         let mut spends = Vec::new();
         for limit in rules.limits() {
             let Some(stake) = &limit.stake else { continue };
-            // What waits is either in the recap, or too old to matter.
-            stake.lock().take_pending(usize::MAX);
-            if limit.plan.burst / limit.plan.per_second() >= LONG_MEMORY.as_secs_f64() {
-                spends.extend(limit.spends(now).into_iter().map(|(slot, cost, age)| Spend {
+            if !has_long_memory(&limit.plan) {
+                // What waits is too old to matter.
+                stake.lock().take_pending(usize::MAX);
+                continue;
+            }
+            // What waits goes as news, which an operator that needs no recap heeds too.
+            let mut pending = stake.lock().pending();
+            for (slot, cost, age) in limit.spends(now).into_iter().rev() {
+                let waiting = pending.entry(slot).or_default();
+                let apart = (*waiting).clamp(0, cost.thousandths() as i64);
+                *waiting -= apart;
+                let (key, thousandths) = (self.seed.tag(slot), cost.thousandths() as i64 - apart);
+                spends.extend((thousandths > 0).then(|| Spend {
                     limit: limit.name.clone(),
-                    key: self.seed.tag(slot),
-                    thousandths: cost.thousandths() as i64,
+                    key,
+                    thousandths,
                     age,
                 }));
             }

@@ -3,10 +3,12 @@
 use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ipnet::IpNet;
+
 use super::Gate;
 use crate::insight::{Balance, Busiest, Explanation};
 use crate::key::HashedKey;
-use crate::plan::{Dimension, Key, Mode};
+use crate::plan::{Action, Dimension, Key, Mode};
 use crate::request::Request;
 use crate::rules::{Access, Rules};
 use crate::tally::Tally;
@@ -96,6 +98,24 @@ impl<W> Gate<W> {
             clients: triage.standings.len(),
             learned_concurrency: triage.pricing.concurrency(),
         }
+    }
+
+    /// A number that changes when a client is banned, here or by another pod.
+    pub fn ban_news(&self) -> u64 {
+        let triage = self.triage.lock();
+        triage.standings.bans + triage.standings.bans_heard
+    }
+
+    /// Up to `most` addresses or prefixes whose every request would be refused for a ban.
+    pub fn banned(&self, most: usize, now: Moment) -> Vec<IpNet> {
+        let plan = &self.rules.load().plan;
+        let triage = self.triage.lock();
+        let slots = triage.standings.banned(now).filter(|_| plan.behavior.action == Action::Ban);
+        let addresses = slots.filter_map(|slot| self.seed.tag(slot).address());
+        let network = |address: IpAddr| {
+            IpNet::new(address, if address.is_ipv4() { 32 } else { plan.client.ipv6_prefix }).ok()
+        };
+        addresses.filter_map(network).take(most).collect()
     }
 
     pub fn busiest(&self, now: Moment) -> Busiest {

@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use http::HeaderMap;
-use http::request::Parts;
 use parking_lot::Mutex;
 
 pub use self::inspect::GateCounts;
@@ -31,7 +30,7 @@ use crate::tally::Tally;
 use crate::triage::{Applicant, Triage};
 use crate::verdict::Lesson;
 use crate::{Answer, Bill, BodyTerms, Cost, Moment, Outcome, PeerTerms, Plan, PlanError};
-use crate::{Hold, Refusal, Refuser, Seed, Tag, Ticket, Tuning, Verdict, Visit};
+use crate::{Head, HeaderTerms, Hold, Refusal, Refuser, Seed, Tag, Ticket, Tuning, Verdict, Visit};
 
 /// `W` is whatever the caller needs to resume a queued request.
 pub struct Gate<W> {
@@ -107,21 +106,25 @@ impl<W> Gate<W> {
     }
 
     /// The address behind any trusted proxies.
-    pub fn client(&self, head: &Parts, peer: IpAddr) -> IpAddr {
-        self.rules.load().identify(head, peer).address
+    pub fn client<'a>(&self, head: impl Into<Head<'a>>, peer: IpAddr) -> IpAddr {
+        self.rules.load().identify(head.into(), peer).address
     }
 
-    /// How callers are told of their [`Allowance`](crate::Allowance).
-    pub fn headers(&self) -> crate::plan::Headers {
-        self.rules.load().plan.headers
+    pub fn header_terms(&self) -> HeaderTerms {
+        HeaderTerms(self.rules.load())
     }
 
     pub fn peer_terms(&self, peer: IpAddr) -> PeerTerms {
         self.rules.load().peer_terms(peer.to_canonical())
     }
 
-    pub fn body_terms(&self, head: &Parts, peer: IpAddr) -> BodyTerms {
-        self.rules.load().body_terms(head, peer)
+    /// Call it once for each connection, with the terms of its client.
+    pub fn admit_connection(&self, terms: &PeerTerms, now: Moment) -> bool {
+        self.rules.load().admit_connection(terms, &self.seed, now)
+    }
+
+    pub fn body_terms<'a>(&self, head: impl Into<Head<'a>>, peer: IpAddr) -> BodyTerms {
+        self.rules.load().body_terms(head.into(), peer)
     }
 
     /// How long the app may take to answer.
@@ -135,9 +138,9 @@ impl<W> Gate<W> {
     }
 
     /// `waiter` is called only if the request has to wait.
-    pub fn admit(
+    pub fn admit<'a>(
         &self,
-        head: &Parts,
+        head: impl Into<Head<'a>>,
         peer: IpAddr,
         now: Moment,
         waiter: impl FnOnce() -> W,
@@ -146,7 +149,7 @@ impl<W> Gate<W> {
         if rules.plan.mode == Mode::Bypass {
             return Verdict::Unmetered;
         }
-        let mut request = rules.identify(head, peer);
+        let mut request = rules.identify(head.into(), peer);
         let verdict = match rules.access(request.address) {
             Some(Access::Exempt) => Verdict::Unmetered,
             Some(Access::Denied) => Verdict::Refused(Refusal::new(Refuser::Deny, Duration::ZERO)),
@@ -214,16 +217,19 @@ impl<W> Gate<W> {
             return spent.map_or_else(Verdict::Refused, |_| Verdict::Admitted(visit));
         }
         let cost = configured.unwrap_or(Cost::ONE) + advance;
-        let url = self.seed.hash(request.head.uri.path_and_query().map(|target| target.as_str()));
+        let url = self.seed.quick_hash((
+            request.head.path(),
+            request.head.query(),
+            request.head.method(),
+        ));
         let is_learned = configured.is_none() && !is_long_lived;
-        let keys = is_learned.then(|| RouteKeys::of(request, &self.seed));
         visit.takes_slot = !is_long_lived && rules.plan.mode == Mode::Enforce;
         visit.lesson = Some(Lesson {
             client: caller.client,
             url,
             quote: Quote::fixed(cost),
             release: Release::default(),
-            route: keys,
+            route: None,
         });
         let seen = Sighting {
             client: caller.client,
@@ -235,14 +241,19 @@ impl<W> Gate<W> {
             cost,
         };
         let priority = route.map(|(_, route)| route.plan.priority).unwrap_or_default();
-        self.triage.lock().admit(Applicant { rules, spent, seen, priority, visit }, waiter, now)
+        let mut triage = self.triage.lock();
+        if let Some(lesson) = visit.lesson.as_mut().filter(|_| is_learned) {
+            lesson.route =
+                Some(triage.pricing.recent_routes.get(url, || RouteKeys::of(request, &self.seed)));
+        }
+        triage.admit(Applicant { rules, spent, seen, priority, visit }, waiter, now)
     }
 
     /// What to send with a refusal of this request. Only a lack of room or of proof earns one.
-    pub fn invite(
+    pub fn invite<'a>(
         &self,
         refusal: &Refusal,
-        head: &Parts,
+        head: impl Into<Head<'a>>,
         peer: IpAddr,
         now: Moment,
     ) -> Option<Invitation> {
@@ -250,7 +261,7 @@ impl<W> Gate<W> {
             return None;
         }
         let rules = self.rules.load();
-        let request = rules.identify(head, peer);
+        let request = rules.identify(head.into(), peer);
         self.callers.invite(&rules.plan, &request, refusal.proof, refusal.is_pressed, now)
     }
 

@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 pub struct Connections {
     pub max: u32,
     pub per_ip: Option<u32>,
+    /// New connections from one client.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate_per_ip: Option<super::TokenBucket>,
     pub header_timeout: Duration,
     pub idle_timeout: Duration,
     pub response_timeout: Duration,
@@ -23,6 +26,7 @@ impl Default for Connections {
             max: 10_000,
             // With no trusted proxy named, an ingress would be capped as if it were one client.
             per_ip: None,
+            rate_per_ip: None,
             header_timeout: Duration::from_secs(10),
             // Longer than an ingress keeps an idle connection, or the two would race into 502s.
             idle_timeout: Duration::from_secs(600),

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use self::demand::Demand;
 pub(crate) use self::route_keys::RouteKeys;
-use self::route_keys::UNSEEN;
+use self::route_keys::{RecentRoutes, UNSEEN};
 pub(crate) use self::workload::Release;
 use self::workload::{Kind, Workload};
 use crate::fading::Fading;
@@ -78,6 +78,7 @@ impl Quote {
 pub(crate) struct Pricing {
     pub(crate) demand: Demand,
     pub(crate) workload: Workload,
+    pub(crate) recent_routes: RecentRoutes,
     routes: Table<Route>,
     answers: u64,
     /// The mean calm latency, and the weight of the samples in it.
@@ -100,6 +101,7 @@ impl Pricing {
             demand,
             workload: Workload::default(),
             routes: Table::new(MAX_ROUTES),
+            recent_routes: RecentRoutes::default(),
             answers: 0,
             latency: 0.0,
             latency_weight: Fading::default(),

@@ -15,10 +15,30 @@ pub(crate) struct RouteKeys([u64; 3]);
 /// Stands for every route that has not been seen before.
 pub(super) const UNSEEN: u64 = 1;
 
+/// The routes of the latest URLs. Working one out takes several hashes, and URLs repeat.
+#[derive(Debug)]
+pub(crate) struct RecentRoutes(Box<[(u64, RouteKeys); 256]>);
+
+impl Default for RecentRoutes {
+    fn default() -> Self {
+        Self(Box::new([Default::default(); 256]))
+    }
+}
+
+impl RecentRoutes {
+    pub(crate) fn get(&mut self, url: u64, work_out: impl FnOnce() -> RouteKeys) -> RouteKeys {
+        let entry = &mut self.0[usize::from(url as u8)];
+        if entry.0 != url || url == 0 {
+            *entry = (url, work_out());
+        }
+        entry.1
+    }
+}
+
 impl RouteKeys {
     pub(crate) fn of(request: &Request, seed: &Seed) -> Self {
         let mut hasher = Tag::hasher();
-        hasher.write(request.head.method.as_str().as_bytes());
+        hasher.write(request.head.method().as_bytes());
         let mut first = None;
         for segment in request.path().split(|byte| *byte == b'/').skip(1).take(MAX_SEGMENTS) {
             let digits = segment.iter().filter(|byte| byte.is_ascii_digit()).count();
@@ -28,7 +48,7 @@ impl RouteKeys {
             first = first.or_else(|| Some(hasher.finish()));
         }
         let path = hasher.finish();
-        let query = request.head.uri.query();
+        let query = request.head.query();
         for parameter in query.iter().flat_map(|query| query.split('&')).take(MAX_PARAMETERS) {
             hasher.write(parameter.split('=').next().unwrap_or_default().as_bytes());
             hasher.write_u8(b'&');

@@ -169,10 +169,13 @@ impl Conduct {
         self.sentence != Sentence::Throttle && now < self.held_until
     }
 
-    pub(super) fn believe_hearsay(&mut self) {
-        if self.sentence == Sentence::Hearsay {
+    /// Says whether there was any.
+    pub(super) fn believe_hearsay(&mut self) -> bool {
+        let is_hearsay = self.sentence == Sentence::Hearsay;
+        if is_hearsay {
             self.sentence = Sentence::Ban;
         }
+        is_hearsay
     }
 
     /// Spends from a bucket that is smaller for each trait, and empty from the third.

@@ -70,12 +70,20 @@ pub(crate) struct Standings {
     first_served: Option<Moment>,
     has_regulars: bool,
     pub(crate) bans: u64,
+    pub(crate) bans_heard: u64,
     untold_bans: Vec<(u64, Duration)>,
 }
 
 /// In full, one costly request would put a regular out of line. A flood of them still shows.
 fn weight(cost: Cost) -> f64 {
-    cost.requests().sqrt()
+    if cost == Cost::ONE { 1.0 } else { cost.requests().sqrt() }
+}
+
+/// Within 0.006, which is a tenth of a rank's step. `number` is above zero.
+fn rough_ln(number: f64) -> f64 {
+    let exponent = (number.to_bits() >> 52) as i32 - 1023;
+    let fraction = f64::from_bits(number.to_bits() << 12 >> 12 | 1f64.to_bits()) - 1.0;
+    (f64::from(exponent) + fraction * (1.3466 - 0.3466 * fraction)) * std::f64::consts::LN_2
 }
 
 /// For a verified session or a solution, whatever its history: a few page loads.
@@ -116,6 +124,7 @@ impl Default for Standings {
             first_served: None,
             has_regulars: false,
             bans: 0,
+            bans_heard: 0,
             untold_bans: Vec::new(),
         }
     }
@@ -209,7 +218,7 @@ impl Standings {
 
         let may_be_banned = behavior.action == Action::Ban && is_judged;
         if !is_usual && class != Class::Trusted {
-            history.conduct.believe_hearsay();
+            self.bans_heard += u64::from(history.conduct.believe_hearsay());
         }
         let mut is_new_ban = false;
         let mut sanction = history.conduct.ban(now).filter(|_| may_be_banned);
@@ -234,9 +243,10 @@ impl Standings {
             class = Class::Suspect;
         }
         let seniority = earned.map_or(0.0, |earned| {
-            SENIORITY * (earned.age * earned.served.clamp(1.0, 10.0).sqrt()).ln()
+            SENIORITY * (rough_ln(earned.age) + rough_ln(earned.served.clamp(1.0, 10.0)) / 2.0)
         });
-        let rank = excess.max(NOISE).ln() - seniority + f64::from(company.crowds) * CROWD_PENALTY;
+        let rank =
+            rough_ln(excess.max(NOISE)) - seniority + f64::from(company.crowds) * CROWD_PENALTY;
         let standing = Standing { class, lane, rank: (rank * RANK_STEPS) as i32, is_usual };
         Assessment { standing, sanction, is_new_ban }
     }

@@ -15,10 +15,18 @@ impl Standings {
     pub(crate) fn hear_ban(&mut self, client: u64, ban: &Ban, now: Moment) {
         let calm = self.pressure.calm_time(now);
         let conduct = &mut self.clients.entry(client, |history| history.worth(calm, now)).conduct;
+        self.bans_heard += 1;
         match ban.is_confirmed {
             true => conduct.impose_ban(ban.length, now),
             false => conduct.hear_of_ban(ban.length, now),
         }
+    }
+
+    pub(crate) fn banned(&self, now: Moment) -> impl Iterator<Item = u64> {
+        self.clients
+            .iter()
+            .filter(move |(_, history)| history.conduct.ban(now).is_some())
+            .map(|(slot, _)| slot)
     }
 
     pub(crate) fn pardon(&mut self, is_pardoned: impl Fn(u64) -> bool, now: Moment) {

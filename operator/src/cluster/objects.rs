@@ -6,13 +6,13 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use weir_limiter::plan::Cpu;
-use weir_protocol::bootstrap::{BOOTSTRAP_VARIABLE, Bootstrap};
+use weir_protocol::bootstrap::{BOOTSTRAP_VARIABLE, Bootstrap, KernelDrop};
 
 use crate::fleet::{
     AutoscalerObject, CpuTarget, Injection, Name, OverrideObject, PodId, PodObject, PolicyObject,
     ServiceObject, Sidecar, Target,
 };
-use crate::inject::{SIDECAR_NAME, SKIPPED_ANNOTATION, quantity};
+use crate::inject::{KERNEL_NAME, SIDECAR_NAME, SKIPPED_ANNOTATION, quantity};
 
 pub(super) fn name(object: &impl ResourceExt) -> Name {
     Name { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
@@ -56,6 +56,11 @@ pub(super) fn pod(pod: Pod) -> PodObject {
         is_ready: conditions
             .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
         cpu_limit: pod.spec.as_ref().and_then(app_cpu_limit),
+        is_denied_kernel_drop: pod
+            .spec
+            .as_ref()
+            .and_then(bootstrap)
+            .is_some_and(|b| b.kernel_drop == Some(KernelDrop::Forbidden)),
         workload: workload(&pod),
         cpu_requests: (pod.spec.as_ref().filter(|_| matches!(sidecar, Injection::Present(_))))
             .map(cpu_requests)
@@ -113,11 +118,14 @@ pub(super) fn autoscaler(autoscaler: HorizontalPodAutoscaler) -> AutoscalerObjec
     }
 }
 
-fn sidecar(spec: &PodSpec) -> Option<Sidecar> {
+fn bootstrap(spec: &PodSpec) -> Option<Bootstrap> {
     let container = spec.init_containers.iter().flatten().find(|c| c.name == SIDECAR_NAME)?;
     let variable = container.env.iter().flatten().find(|v| v.name == BOOTSTRAP_VARIABLE)?;
-    let Bootstrap { capture, ports, sees_app, .. } =
-        serde_json::from_str(variable.value.as_ref()?).ok()?;
+    serde_json::from_str(variable.value.as_ref()?).ok()
+}
+
+fn sidecar(spec: &PodSpec) -> Option<Sidecar> {
+    let Bootstrap { capture, ports, sees_app, .. } = bootstrap(spec)?;
     Some(Sidecar { capture, ports, sees_app })
 }
 
@@ -127,7 +135,9 @@ fn app_cpu_limit(spec: &PodSpec) -> Option<f64> {
         quantity::parse(&resources.as_ref()?.limits.as_ref()?.get("cpu")?.0)
             .filter(|cores| *cores > 0.0)
     };
-    let is_other_sidecar = |c: &&Container| c.restart_policy.is_some() && c.name != SIDECAR_NAME;
+    let is_other_sidecar = |c: &&Container| {
+        c.restart_policy.is_some() && ![SIDECAR_NAME, KERNEL_NAME].contains(&&*c.name)
+    };
     let running = spec
         .containers
         .iter()

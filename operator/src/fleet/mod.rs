@@ -282,18 +282,19 @@ impl Fleet {
     /// The statuses to write. Each is taken as written unless [`Self::status_failed`] is called.
     ///
     /// While `settling`, sidecars are still finding a new leader, so their absence is no news,
-    /// and only edited policies are told about.
+    /// and only edited policies and those with all of their pods are told about.
     pub fn take_statuses(&mut self, settling: bool, now: Timestamp) -> Vec<StatusUpdate> {
         let mut updates = Vec::new();
         for name in std::mem::take(&mut self.stale) {
             let Some(namespace) = self.namespaces.get_mut(&name.namespace) else { continue };
             let Some(policy) = namespace.policies.get(&name.name) else { continue };
             let published = policy.published.as_ref();
-            if settling && published.is_some_and(|s| s.observed_generation == policy.generation) {
+            let (status, is_acknowledged) = status::of(&name, policy, namespace, now);
+            let is_told = published.is_some_and(|s| s.observed_generation == policy.generation);
+            if settling && is_told && status.pods_protected < status.pods_matched {
                 self.stale.insert(name);
                 continue;
             }
-            let (status, is_acknowledged) = status::of(&name, policy, namespace, now);
             let Some(policy) = namespace.policies.get_mut(&name.name) else { continue };
             policy.is_acknowledged = is_acknowledged;
             if policy.published.replace(status.clone()).as_ref() != Some(&status) {

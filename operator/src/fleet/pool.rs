@@ -20,6 +20,7 @@ const MAX_BATCH: usize = 4096;
 /// What a new pod is told of the pauses and bans in force.
 const MAX_CATCH_UP: usize = 8 * MAX_BATCH;
 /// Per second, and at once, from one pod.
+const SPENDS: (f64, f64) = (2500.0, 10_000.0);
 const BANS: (f64, f64) = (100.0, 4096.0);
 const VOUCHES: (f64, f64) = (200.0, 4096.0);
 /// A new pod hears of this many clients, from this many of its peers, for this long.
@@ -39,6 +40,7 @@ struct Member {
     is_ready: bool,
     /// Its spends so far are in the accounts.
     is_accounted: bool,
+    spends: Quota,
     bans: Quota,
     vouches: Quota,
     demand: Option<PodDemand>,
@@ -112,14 +114,12 @@ impl Pool {
         line: Option<&Line>,
         now: Moment,
     ) {
-        if !is_ready && line.is_none() {
-            return self.remove(uid);
-        }
         let member = self.members.entry(uid.clone()).or_insert_with(|| Member {
             line: None,
             witness: 0,
             is_ready,
             is_accounted: false,
+            spends: Quota::new(SPENDS.0, SPENDS.1, now),
             bans: Quota::new(BANS.0, BANS.1, now),
             vouches: Quota::new(VOUCHES.0, VOUCHES.1, now),
             demand: None,
@@ -135,6 +135,11 @@ impl Pool {
         }
         let before = std::mem::replace(&mut member.line, line.cloned());
         match line {
+            // What is known of it stays, or it could come back as a second witness.
+            None if !is_ready => {
+                member.demand = None;
+                self.division.remove(uid);
+            }
             None => {
                 member.demand = None;
                 self.division.lose(uid, now);
@@ -158,7 +163,7 @@ impl Pool {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.members.len()
+        self.division.pods()
     }
 
     pub(super) fn remove(&mut self, uid: &String) {
@@ -199,8 +204,9 @@ impl Pool {
                 member.briefed_at.is_some_and(|at| now.since(at) < BRIEFING_TIME)
             });
         }
-        for spend in news.spends.iter().filter(|_| !(news.is_recap && member.is_accounted)) {
-            let Some(pause) = self.accounts.record(spend, now) else { continue };
+        let spends = news.spends.iter().filter(|_| !(news.is_recap && member.is_accounted));
+        for spend in spends.take_while(|_| member.spends.take(now)) {
+            let Some(pause) = self.accounts.record(spend, member.witness, now) else { continue };
             let (pauses, key) = (&mut self.untold.pauses, (pause.limit.clone(), pause.key));
             if let Some(index) = self.untold_pauses.get(&key) {
                 pauses[*index] = pause;
@@ -263,7 +269,8 @@ impl Pool {
         for member in self.members.values_mut().filter(|member| member.awaits_briefing) {
             (member.awaits_briefing, member.briefed_at) = (false, Some(now));
         }
-        let mut briefers: Vec<_> = self.members.values_mut().filter(|m| m.can_brief).collect();
+        let mut briefers: Vec<_> =
+            self.members.values_mut().filter(|m| m.can_brief && m.line.is_some()).collect();
         // Those that have been here longest know the most.
         briefers.sort_by_key(|member| member.witness);
         briefers.truncate(MAX_BRIEFERS);
@@ -296,6 +303,6 @@ impl Pool {
     }
 
     pub(super) fn share_of_total(&self, uid: &String) -> f64 {
-        self.division.share(uid, TOTAL).unwrap_or(1.0 / self.members.len().max(1) as f64)
+        self.division.share(uid, TOTAL).unwrap_or(1.0 / self.len().max(1) as f64)
     }
 }

@@ -72,6 +72,7 @@ pub(super) struct Complaints {
     pub(super) secret_trouble: Option<String>,
     pub(super) foreign_traffic: Option<String>,
     pub(super) store_trouble: Option<String>,
+    pub(super) kernel_trouble: Option<String>,
 }
 
 impl Session {
@@ -174,6 +175,7 @@ impl Session {
             cannot_read_cpu: report.cpu.is_none(),
             secret_trouble: report.secret_trouble.clone(),
             foreign_traffic: report.foreign_traffic.clone(),
+            kernel_trouble: report.kernel_trouble.clone(),
             store_trouble: report.store_trouble.clone(),
         }
     }

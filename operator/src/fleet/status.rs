@@ -42,6 +42,7 @@ struct Survey {
     blind: Option<String>,
     unusable_secret: Option<String>,
     unusable_store: Option<String>,
+    unusable_kernel: Option<String>,
     /// A pod whose sidecar is too old to count with the others.
     loner: Option<String>,
     advice: BTreeSet<String>,
@@ -49,7 +50,7 @@ struct Survey {
     observed: BTreeMap<Topic, String>,
 }
 
-/// Also says whether every attached sidecar has the plan.
+/// Also says whether every attached sidecar has the plan, and one at least if there are pods.
 pub(super) fn of(
     name: &Name,
     policy: &Policy,
@@ -88,7 +89,7 @@ pub(super) fn of(
                       weir.dev/inject=enabled and restart them, or narrow selector";
         survey.advice.insert(advice.into());
     }
-    let is_acknowledged = !survey.is_behind;
+    let is_acknowledged = !survey.is_behind && (survey.matched == 0 || survey.lowest.is_some());
     let status = RateLimitPolicyStatus {
         observed_generation: policy.generation,
         conditions: vec![
@@ -205,6 +206,16 @@ impl Survey {
             };
             self.unusable_store.get_or_insert_with(account);
         }
+        let forbidden = pod.object.is_denied_kernel_drop.then(|| "Pod Security forbids it".into());
+        if let Some(trouble) = complaints.kernel_trouble.or(forbidden) {
+            let account = || {
+                format!(
+                    "pod {} enforces in user space, with no kernel drop: {trouble}",
+                    pod.object.name
+                )
+            };
+            self.unusable_kernel.get_or_insert_with(account);
+        }
         self.advice.extend(complaints.foreign_traffic.map(|what| {
             format!("{what}, and Weir passes only plain HTTP: end TLS before the pod, or leave the port out of weir.dev/ports")
         }));
@@ -266,6 +277,8 @@ impl Survey {
             finding(true, "SecretUnusable", account)
         } else if let Some(account) = &self.unusable_store {
             finding(true, "RedisUnavailable", account)
+        } else if let Some(account) = &self.unusable_kernel {
+            finding(true, "KernelDropUnavailable", account)
         } else if let Some(pod) = &self.loner {
             let account =
                 format!("pod {pod} counts Workload limits for itself: restart it to upgrade");

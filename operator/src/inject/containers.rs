@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 use weir_protocol::AUDIENCE;
-use weir_protocol::bootstrap::{self, Bootstrap, Capture};
+use weir_protocol::bootstrap::{self, Bootstrap, Capture, KernelDrop};
 
-use super::{CAPTURE_NAME, Defaults, SIDECAR_NAME, annotation, quantity};
+use super::{CAPTURE_NAME, Defaults, KERNEL_NAME, SIDECAR_NAME, annotation, quantity};
 
 /// Not the app's, so that the app cannot signal the sidecar or read its memory.
 const USER: u32 = 14700;
@@ -81,10 +81,12 @@ pub(super) fn init_containers(
         container
     };
     // A container's added capabilities take effect only for root.
-    let as_root =
-        json!({"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"add": ["NET_ADMIN"]}});
-    let capture =
-        container(CAPTURE_NAME, "capture", json!({"env": [settings], "securityContext": as_root}));
+    let as_root = |added: &[&str]| json!({"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"add": added}});
+    let capture = container(
+        CAPTURE_NAME,
+        "capture",
+        json!({"env": [settings], "securityContext": as_root(&["NET_ADMIN"])}),
+    );
 
     let named = pod.ports.iter().filter(|_| pod.capture == Capture::Port);
     let ports = named
@@ -119,11 +121,23 @@ pub(super) fn init_containers(
         "startupProbe": probe("/ready", 1, 60),
         "livenessProbe": probe("/live", 10, 6),
     });
-    let sidecar = container(SIDECAR_NAME, "pod", native_sidecar);
-    match pod.capture {
-        Capture::Redirect => vec![capture, sidecar],
-        Capture::Port => vec![sidecar],
-    }
+    let mut sidecar = container(SIDECAR_NAME, "pod", native_sidecar);
+    let keeper = (pod.kernel_drop == Some(KernelDrop::Enabled)).then(|| {
+        let mount = json!({"name": KERNEL_NAME, "mountPath": bootstrap::KERNEL_DIRECTORY});
+        super::append(&mut sidecar, "volumeMounts", [mount.clone()]);
+        let node = json!({"name": bootstrap::NODE_IPS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.hostIPs"}}});
+        let rest = json!({
+            "restartPolicy": "Always",
+            "env": [settings, node],
+            "volumeMounts": [mount],
+            // Its maps count as its memory.
+            "resources": {"requests": {"cpu": "5m", "memory": "16Mi"}, "limits": {"cpu": "500m", "memory": "128Mi"}},
+            "securityContext": as_root(&["BPF", "NET_ADMIN", "PERFMON"]),
+        });
+        container(KERNEL_NAME, "kernel", rest)
+    });
+    let capture = Some(capture).filter(|_| pod.capture == Capture::Redirect);
+    capture.into_iter().chain(keeper).chain([sidecar]).collect()
 }
 
 /// The name of the Secret that the kubelet mounts. The operator never reads it.
@@ -139,13 +153,19 @@ pub(super) fn secret_name(pod: &Value, defaults: &Defaults) -> Result<String, St
     }
 }
 
-pub(super) fn volumes(secret: &str) -> [Value; 3] {
+pub(super) fn volumes(secret: &str, pod: &Bootstrap) -> Vec<Value> {
     let token =
         json!({"audience": AUDIENCE, "expirationSeconds": 3600, "path": bootstrap::TOKEN_FILE});
-    [
+    let mut volumes = vec![
         json!({"name": "weir-token", "projected": {"sources": [{"serviceAccountToken": token}]}}),
         json!({"name": "weir-secret", "secret": {"secretName": secret, "optional": true}}),
         // In memory, since the cluster autoscaler will not move a pod that has one on disk.
         json!({"name": "weir-cache", "emptyDir": {"medium": "Memory", "sizeLimit": "20Mi"}}),
-    ]
+    ];
+    if pod.kernel_drop == Some(KernelDrop::Enabled) {
+        volumes.push(
+            json!({"name": KERNEL_NAME, "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}),
+        );
+    }
+    volumes
 }

@@ -10,10 +10,11 @@ pub(crate) mod quantity;
 use json_patch::Patch;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weir_protocol::bootstrap::{Bootstrap, Capture, Operator};
+use weir_protocol::bootstrap::{Bootstrap, Capture, KernelDrop, Operator};
 
 pub(crate) const SIDECAR_NAME: &str = "weir-sidecar";
 pub(crate) const CAPTURE_NAME: &str = "weir-capture";
+pub(crate) const KERNEL_NAME: &str = "weir-kernel";
 /// Holds the reason why a pod that asked for a sidecar got none.
 pub(crate) const SKIPPED_ANNOTATION: &str = "weir.dev/skipped";
 /// Linux refuses to start a process with a variable over 128 KiB. A larger plan is only pushed.
@@ -30,6 +31,9 @@ pub struct Defaults {
     pub capture: String,
     /// `enabled` or `disabled`.
     pub app_cpu: String,
+    /// `enabled` or `disabled`.
+    #[serde(default)]
+    pub kernel_drop: Option<String>,
     pub secret: String,
     /// `requests` and `limits`, as in a container.
     pub resources: Value,
@@ -118,6 +122,13 @@ fn with_sidecar(mut pod: Value, context: &Context) -> Result<Value, String> {
         "disabled" => false,
         other => return Err(format!("weir.dev/app-cpu is {other:?}; use enabled or disabled")),
     };
+    let wish = annotation(&pod, "kernel-drop").or(defaults.kernel_drop.as_deref());
+    let kernel_drop = match &*wish.unwrap_or("disabled").to_lowercase() {
+        "enabled" if context.is_restricted => Some(KernelDrop::Forbidden),
+        "enabled" => Some(KernelDrop::Enabled),
+        "disabled" => None,
+        other => return Err(format!("weir.dev/kernel-drop is {other:?}; use enabled or disabled")),
+    };
     let resources = containers::resources(&pod, &defaults.resources)?;
     let secret = containers::secret_name(&pod, defaults)?;
     let (ports, admin_port) = ports::choose(&pod["spec"], annotation(&pod, "ports"))?;
@@ -140,14 +151,15 @@ fn with_sidecar(mut pod: Value, context: &Context) -> Result<Value, String> {
         spec["shareProcessNamespace"] = true.into();
     }
     let operator = context.operator.clone();
-    let bootstrap = Bootstrap { capture, ports, admin_port, probes, sees_app, operator };
+    let bootstrap =
+        Bootstrap { capture, ports, admin_port, probes, sees_app, operator, kernel_drop };
     let plan = if context.plan.len() > MAX_EMBEDDED_PLAN_BYTES { "{}" } else { context.plan };
     append(
         spec,
         "initContainers",
         containers::init_containers(&bootstrap, plan, defaults, &resources),
     );
-    append(spec, "volumes", containers::volumes(&secret));
+    append(spec, "volumes", containers::volumes(&secret, &bootstrap));
     let secrets = defaults.image_pull_secrets.iter().map(|name| json!({"name": name}));
     let missing: Vec<_> =
         secrets.filter(|s| !items(&spec["imagePullSecrets"]).any(|x| x == s)).collect();

@@ -97,6 +97,9 @@ fn connections(written: &spec::Connections) -> Result<plan::Connections> {
     Ok(plan::Connections {
         max,
         per_ip: written.per_ip,
+        rate_per_ip: written
+            .rate_per_ip
+            .map(|rate| plan::TokenBucket { rate: rate.per_second(), burst: rate.count.max(1.0) }),
         header_timeout: written.header_timeout.map_or(default.header_timeout, |span| span.0),
         idle_timeout: written.idle_timeout.map_or(default.idle_timeout, |span| span.0),
         response_timeout: written.response_timeout.map_or(default.response_timeout, |span| span.0),
@@ -165,8 +168,8 @@ fn doubts(spec: &RateLimitPolicySpec, plan: &Plan) -> Vec<String> {
                 limit.name
             )
         }));
-        if plan.connections.per_ip.is_some() {
-            let doubt = "connections.perIP is set but client.trustedProxies is empty: an ingress would be capped as one client";
+        if plan.connections.per_ip.is_some() || plan.connections.rate_per_ip.is_some() {
+            let doubt = "connections.perIP or ratePerIP is set but client.trustedProxies is empty: an ingress would be capped as one client";
             doubts.push(doubt.into());
         }
         if plan.client.proxy_protocol == plan::ProxyProtocol::Required {

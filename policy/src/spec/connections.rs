@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ByteRate, Span};
+use crate::{ByteRate, Rate, Span};
 
 pub(crate) const MAX_CONNECTIONS: u32 = 1_000_000;
 
@@ -17,6 +17,10 @@ pub struct Connections {
     #[serde(rename = "perIP")]
     #[schemars(range(min = 1))]
     pub per_ip: Option<u32>,
+    /// New connections from such an address, such as `20/s`. Its count is the burst. With no value there
+    /// is no limit, but for the ample one of kernel drop.
+    #[serde(rename = "ratePerIP")]
+    pub rate_per_ip: Option<Rate>,
     /// From the first byte of a request's head to its last. Also the start that a body is given on
     /// its minimum rate. 10s by default.
     pub header_timeout: Option<Span>,

@@ -220,6 +220,15 @@ impl Collector for Metrics {
             let help = "Requests that went by the pod's own count, for want of Redis.";
             page.counter("redis_fallbacks", help, store.fallbacks.get())?;
         }
+        if let Some(kernel) = stats.kernel.lock().clone() {
+            page.gauge(
+                "kernel_drop_up",
+                "1 while the kernel follows the sidecar's lists.",
+                f64::from(kernel.trouble.is_none()),
+            )?;
+            let drops = [("listed", kernel.listed), ("ratePerIP", kernel.too_many_connections)];
+            page.counters("kernel_drops", "Packets dropped in the kernel.", "reason", drops)?;
+        }
         let gate = &self.admission.gate;
         page.gauge(
             "fleet_pods",

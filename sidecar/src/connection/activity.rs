@@ -23,6 +23,8 @@ pub(super) struct Activity {
     pub(super) has_been_served: bool,
     /// When it was accepted, or its last request ended.
     pub(super) quiet_since: Instant,
+    /// A request has just ended. The watchdog, which is about to read the clock, notes when.
+    pub(super) is_quiet_anew: bool,
     /// The HTTP/1 head that is being read, or was read last.
     pub(super) head: HeadScan,
     /// All that came after that head. It may hold pipelined ones.
@@ -60,6 +62,7 @@ impl Activity {
             open: 0,
             has_been_served: false,
             quiet_since: now,
+            is_quiet_anew: false,
             head: HeadScan::default(),
             ahead: HeadScan::default(),
             head_began: None,

@@ -5,7 +5,8 @@ use std::future::poll_fn;
 use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -23,13 +24,10 @@ use weir_limiter::plan::ProxyProtocol;
 use super::preamble::{self, Foreign};
 use super::socket::Socket;
 use super::watchdog::Alarm;
-use super::{Connection, GROWN_BUFFERS_BYTES, Peer, Server};
+use super::{Connection, Peer, Server};
 use crate::load::Cut;
 use crate::proxy::Proxy;
 
-/// hyper keeps 20 kB for a connection. Past this many, they give that up between requests, which
-/// costs a little CPU for each.
-const MAX_BUFFERED: usize = 1280;
 const BAD_REQUEST: &[u8] =
     b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
@@ -75,7 +73,7 @@ impl Supervisor<'_, '_> {
         }
     }
 
-    /// Drives hyper. True if the connection lives on, but should give up its buffers for now.
+    /// Drives hyper. True if the connection lives on, and hyper has nothing more to do on it for now.
     async fn drive<C: Future<Output = hyper::Result<()>> + Unpin>(
         &mut self,
         serving: &mut C,
@@ -96,11 +94,20 @@ impl Supervisor<'_, '_> {
         .await
     }
 
-    /// Waits for the next request. False if the connection is to end instead.
-    async fn rest(&mut self, stream: &TcpStream) -> bool {
-        poll_fn(|context| match stream.poll_read_ready(context) {
-            Poll::Ready(ready) => Poll::Ready(ready.is_ok()),
-            Poll::Pending => self.poll_order(context).map(|_| false),
+    /// True if the socket has a request for hyper, and false at its end.
+    async fn serve_plain(&mut self, proxy: &Proxy, socket: &mut Socket) -> bool {
+        let is_closing = AtomicBool::new(self.is_closing);
+        let mut serving = pin!(proxy.serve_plain(socket, &is_closing));
+        poll_fn(|context| {
+            loop {
+                if let Poll::Ready(needs_hyper) = serving.as_mut().poll(context) {
+                    return Poll::Ready(needs_hyper && !self.is_closing);
+                }
+                match ready!(self.poll_order(context)) {
+                    Order::Close => is_closing.store(true, Relaxed),
+                    Order::Drop => return Poll::Ready(false),
+                }
+            }
         })
         .await
     }
@@ -109,11 +116,7 @@ impl Supervisor<'_, '_> {
 impl Connection {
     fn should_rest(&self) -> bool {
         let activity = self.activity.lock();
-        let is_bloated =
-            activity.buffer.size() > 0 && activity.buffer.total() > GROWN_BUFFERS_BYTES / 2;
-        !activity.is_http2
-            && (is_bloated || self.server.buffered.total() > MAX_BUFFERED)
-            && activity.is_at_rest()
+        !activity.is_http2 && activity.is_at_rest()
     }
 }
 
@@ -121,7 +124,7 @@ impl Server {
     /// Reads up to the first request. Returns whether it is HTTP/2, and what was read of it.
     async fn open(
         &self,
-        stream: &TcpStream,
+        stream: &mut TcpStream,
         peer: IpAddr,
         connection: &Connection,
         port: u16,
@@ -149,11 +152,13 @@ impl Server {
             };
         let named =
             preamble.source.filter(|_| terms.is_trusted_proxy).map(|source| source.to_canonical());
-        if let Some(client) = named
-            && !self.roster.assign(connection, &self.admission.gate.peer_terms(client))
-        {
-            self.note_cut(Cut::PerIp, client);
-            return None;
+        if let Some(client) = named {
+            let terms = self.admission.gate.peer_terms(client);
+            self.may_connect(&terms, client).then_some(())?;
+            if !self.roster.assign(connection, &terms) {
+                self.note_cut(Cut::PerIp, client);
+                return None;
+            }
         }
         let address = named.unwrap_or(peer);
         connection.peer.get_or_init(|| Peer { address, text: address.to_string() });
@@ -163,7 +168,7 @@ impl Server {
 
     pub(super) async fn converse(
         self: Arc<Self>,
-        stream: TcpStream,
+        mut stream: TcpStream,
         peer: IpAddr,
         connection: Arc<Connection>,
         proxy: Arc<Proxy>,
@@ -173,7 +178,7 @@ impl Server {
         let (mut cut, mut drain) = (pin!(connection.cut.cancelled()), pin!(draining.cancelled()));
         let opened = tokio::select! {
             biased;
-            opened = self.open(&stream, peer, &connection, proxy.port()) => opened,
+            opened = self.open(&mut stream, peer, &connection, proxy.port()) => opened,
             () = &mut cut => None,
             () = &mut drain => None,
         };
@@ -193,8 +198,7 @@ impl Server {
             supervisor.drive(&mut *serving, http2::Connection::graceful_shutdown).await;
             return;
         }
-        loop {
-            let buffered = self.buffered.take(1);
+        while supervisor.serve_plain(&proxy, &mut socket).await {
             let mut serving = Box::new(
                 self.http1.serve_connection(TokioIo::new(socket), service).with_upgrades(),
             );
@@ -209,12 +213,8 @@ impl Server {
             else {
                 return;
             };
-            drop(buffered);
             connection.activity.lock().buffer = self.grown_buffers.take(0);
             socket = rested;
-            if socket.unread.is_empty() && !supervisor.rest(&socket.stream).await {
-                return;
-            }
         }
     }
 }

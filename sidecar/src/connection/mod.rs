@@ -24,13 +24,12 @@ use self::activity::Activity;
 pub(crate) use self::activity::UNSENT_BYTES;
 use self::roster::Entry;
 pub(crate) use self::serve::{MAX_STREAMS, Server};
-pub(crate) use self::socket::poll_read_sparingly;
+pub(crate) use self::socket::{Socket, poll_read_sparingly};
 use crate::proxy::Http2Link;
 
 /// hyper's first read buffer.
 const USUAL_BUFFER_BYTES: usize = 8 << 10;
-/// For all read buffers that have grown. Past half of it, they are freed between requests. Past
-/// it, no body grows one. Past twice as much, no head may.
+/// For all read buffers that have grown. Past it, no body grows one. Past twice as much, no head may.
 const GROWN_BUFFERS_BYTES: usize = 16 << 20;
 
 /// It counts as open until its requests and its tunnel have ended.
@@ -122,7 +121,12 @@ impl Connection {
             // They would land in the middle of an earlier response.
             activity.interim.clear();
         }
-        !activity.is_http2 && self.server.retired.get().is_some()
+        !activity.is_http2 && self.is_retired()
+    }
+
+    /// The pod is terminating, so no connection is kept alive.
+    pub(crate) fn is_retired(&self) -> bool {
+        self.server.retired.get().is_some()
     }
 }
 

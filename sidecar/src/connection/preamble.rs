@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use bytes::Bytes;
 use ppp::{v1, v2};
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
 const HTTP2: &[u8] = b"PRI * HTTP/2.0\r\n";
@@ -101,17 +102,15 @@ fn parse(bytes: &[u8], needs_proxy_header: bool) -> Parsed<Preamble> {
 
 /// Returns the bytes that follow the PROXY header too.
 pub(super) async fn read(
-    socket: &TcpStream,
+    socket: &mut TcpStream,
     needs_proxy_header: bool,
 ) -> io::Result<Result<(Preamble, Bytes), Foreign>> {
     let mut bytes = Vec::new();
     loop {
         socket.readable().await?;
-        bytes.reserve(2048);
-        match socket.try_read_buf(&mut bytes) {
-            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
-            _ => {}
+        bytes.reserve(4096);
+        if socket.read_buf(&mut bytes).await? == 0 {
+            return Err(ErrorKind::UnexpectedEof.into());
         }
         if let Some(parsed) = parse(&bytes, needs_proxy_header).transpose() {
             return Ok(parsed.map(|preamble| {

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
+use weir_limiter::PeerTerms;
 
 use super::Connection;
 use super::activity::Activity;
@@ -38,8 +39,6 @@ pub(crate) struct Server {
     pub(super) tasks: TaskTracker,
     /// Since when the pod is being deleted.
     pub(super) retired: OnceLock<Instant>,
-    /// HTTP/1 connections that have buffers at the moment.
-    pub(super) buffered: Gauge,
     pub(super) grown_buffers: Gauge,
     pub(super) draining: CancellationToken,
     /// A third of the descriptors are left for connections to the app.
@@ -82,7 +81,6 @@ impl Server {
             retired: OnceLock::new(),
             roster: Roster::default(),
             streams: Gauge::default(),
-            buffered: Gauge::default(),
             grown_buffers: Gauge::default(),
             foreign_log: SampledLog::default(),
             cut_log: SampledLog::default(),
@@ -102,6 +100,9 @@ impl Server {
         {
             let peer = peer.ip().to_canonical();
             let terms = self.admission.gate.peer_terms(peer);
+            if !self.may_connect(&terms, peer) {
+                continue;
+            }
             self.stats.connections_opened.add(1);
             let activity =
                 Activity::new(&terms.connections, self.grown_buffers.take(0), Instant::now());
@@ -135,6 +136,15 @@ impl Server {
                 tokio::task::yield_now().await;
             }
         }
+    }
+
+    pub(super) fn may_connect(&self, terms: &PeerTerms, client: IpAddr) -> bool {
+        let is_allowed = terms.connections.rate_per_ip.is_none()
+            || self.admission.gate.admit_connection(terms, self.admission.now());
+        if !is_allowed {
+            self.note_cut(Cut::RatePerIp, client);
+        }
+        is_allowed
     }
 
     /// Goes on serving, but keeps no connection alive. The app stops before the sidecar does, and

@@ -18,11 +18,11 @@ use super::{Connection, GROWN_BUFFERS_BYTES, USUAL_BUFFER_BYTES};
 /// So what it sends is thrown away for this long.
 const LINGER: Duration = Duration::from_secs(2);
 
-pub(super) struct Socket {
-    pub(super) stream: TcpStream,
-    /// What was read to tell the protocol by.
-    pub(super) unread: Bytes,
-    pub(super) connection: Arc<Connection>,
+pub(crate) struct Socket {
+    pub(crate) stream: TcpStream,
+    /// What was read to tell the protocol by, or was read by the other of the two paths.
+    pub(crate) unread: Bytes,
+    pub(crate) connection: Arc<Connection>,
     pub(super) linger: Option<Pin<Box<Sleep>>>,
 }
 
@@ -30,6 +30,32 @@ impl Socket {
     /// Takes back the start of a next request, which hyper had read ahead.
     pub(super) fn put_back(self, ahead: &[u8]) -> Self {
         Self { unread: [ahead.trim_ascii_start(), &self.unread].concat().into(), ..self }
+    }
+
+    pub(crate) fn begin_plain_exchange(&self) {
+        let mut activity = self.connection.activity.lock();
+        (activity.open, activity.has_been_served, activity.may_half_close) = (1, true, true);
+    }
+
+    /// All of the response has been written.
+    pub(crate) fn end_plain_exchange(&self) {
+        let mut activity = self.connection.activity.lock();
+        (activity.open, activity.is_flushed, activity.is_quiet_anew) = (0, true, true);
+    }
+
+    /// Ready if a client that is owed an answer has left. It takes none of its bytes.
+    pub(crate) fn poll_gone(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let peeked = ready!(self.stream.poll_peek(context, &mut ReadBuf::new(&mut [0])));
+        let mut activity = self.connection.activity.lock();
+        match peeked {
+            Ok(1..) => {}
+            // The watchdog takes it from here.
+            Ok(0) if activity.may_half_close => {
+                _ = activity.half_closed.get_or_insert_with(Instant::now)
+            }
+            _ => return Poll::Ready(()),
+        }
+        Poll::Pending
     }
 }
 
@@ -117,7 +143,11 @@ impl AsyncWrite for Socket {
         activity.is_write_blocked = true;
         ready!(write_interim(stream, &mut activity, context))?;
         activity.is_flushed = false;
-        let written = ready!(Pin::new(stream).poll_write_vectored(context, slices))?;
+        let written = ready!(match slices {
+            // `send` is a shorter way through the kernel than `writev`.
+            [only] => Pin::new(stream).poll_write(context, only),
+            _ => Pin::new(stream).poll_write_vectored(context, slices),
+        })?;
         (activity.is_write_blocked, activity.holding) = (false, None);
         activity.reader.note_progress(written, Instant::now);
         activity.half_closed = activity.half_closed.map(|_| Instant::now());

@@ -38,6 +38,9 @@ impl Connection {
     fn examine(&self, slow: &SlowClients, is_closing: bool, context: &Context<'_>) -> Finding {
         let (terms, now) = (&self.terms.connections, Instant::now());
         let mut activity = self.activity.lock();
+        if std::mem::take(&mut activity.is_quiet_anew) {
+            activity.quiet_since = now;
+        }
         if !activity.waker.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {
             activity.waker = Some(context.waker().clone());
         }

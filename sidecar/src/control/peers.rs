@@ -14,18 +14,16 @@ pub(super) struct Peers<'a> {
     admission: &'a Admission,
     /// `None` until the operator has sent shares. An older one takes no news.
     next_batch: Option<Instant>,
-    has_recapped: bool,
 }
 
 impl<'a> Peers<'a> {
     pub(super) fn new(admission: &'a Admission) -> Self {
-        Self { admission, next_batch: None, has_recapped: false }
+        Self { admission, next_batch: None }
     }
 
     /// Returns what the operator may not know of this pod's past.
     pub(super) fn accept(&mut self, shares: Shares) -> Vec<News> {
-        let needs_recap = shares.pods > 1 && !self.has_recapped;
-        self.has_recapped |= needs_recap;
+        let needs_recap = self.next_batch.is_none();
         self.next_batch.get_or_insert_with(Instant::now);
         self.admission.set_shares(shares);
         if needs_recap { self.admission.gate.recap(self.admission.now()) } else { Vec::new() }

@@ -130,6 +130,12 @@ impl Sampler {
             asked: now.asked.iter().map(asked).collect(),
             is_pressed: gate.is_under_pressure(moment),
             has_regulars: now.has_regulars,
+            kernel_trouble: self
+                .stats
+                .kernel
+                .lock()
+                .as_ref()
+                .and_then(|state| state.trouble.clone()),
             store_trouble: self.admission.store.trouble(),
             interval,
             forwarded: now.forwarded - then.forwarded,

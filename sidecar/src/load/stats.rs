@@ -26,6 +26,7 @@ impl Count {
 pub(crate) enum Cut {
     Max,
     PerIp,
+    RatePerIp,
     SlowHead,
     SlowBody,
     SlowReader,
@@ -34,9 +35,10 @@ pub(crate) enum Cut {
 }
 
 impl Cut {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Max,
         Self::PerIp,
+        Self::RatePerIp,
         Self::SlowHead,
         Self::SlowBody,
         Self::SlowReader,
@@ -48,6 +50,7 @@ impl Cut {
         match self {
             Self::Max => "max",
             Self::PerIp => "perIP",
+            Self::RatePerIp => "ratePerIP",
             Self::SlowHead => "slowHead",
             Self::SlowBody => "slowBody",
             Self::SlowReader => "slowReader",
@@ -81,6 +84,8 @@ pub(crate) struct Stats {
     pub(crate) retunes: Count,
     pub(crate) streams_opened: Count,
     pub(crate) advice: Mutex<Vec<String>>,
+    /// `None` unless the kernel was asked to drop.
+    pub(crate) kernel: Mutex<Option<weir_kernel::State>>,
     pub(crate) is_attached: AtomicBool,
     pub(crate) secret_trouble: Mutex<Option<String>>,
     /// The last time that a port was sent something other than HTTP, and what.

@@ -10,7 +10,6 @@ use hyper::body::{Frame, Incoming, SizeHint};
 use weir_limiter::Bill;
 
 use super::upload::{Answering, Progress, Upload};
-use super::upstream::Lease;
 use crate::admission::Admission;
 use crate::connection::Exchange;
 
@@ -20,8 +19,7 @@ enum Source {
     /// The sidecar's own; `None` once sent, or if empty.
     Whole(Option<Bytes>),
     Client(Box<Upload>),
-    /// With the app's connection, which goes back to the pool when the body is dropped.
-    App(Incoming, #[expect(dead_code, reason = "held for its drop")] Option<Lease>),
+    App(Incoming),
 }
 
 pub(crate) struct Body {
@@ -34,14 +32,23 @@ pub(crate) struct Body {
 
 /// A metered request's bill, settled on drop.
 pub(super) struct Tab {
-    pub(super) admission: Arc<Admission>,
-    pub(super) bill: Box<Bill>,
+    admission: Arc<Admission>,
+    bill: Box<Bill>,
+    /// For a body that is still coming, in place of `body_bytes`.
     pub(super) upload: Option<Arc<Progress>>,
+    body_bytes: u64,
+}
+
+impl Tab {
+    pub(super) fn new(admission: Arc<Admission>, bill: Box<Bill>, body_bytes: u64) -> Self {
+        Self { admission, bill, upload: None, body_bytes }
+    }
 }
 
 impl Drop for Tab {
     fn drop(&mut self) {
-        let bytes = self.upload.as_ref().map_or(0, |upload| upload.bytes.load(Relaxed));
+        let bytes =
+            self.upload.as_ref().map_or(self.body_bytes, |upload| upload.bytes.load(Relaxed));
         self.admission.settle(&self.bill, bytes);
     }
 }
@@ -61,8 +68,8 @@ impl Body {
         Self::of(Source::Client(upload))
     }
 
-    pub(super) fn from_app(body: Incoming, lease: Option<Lease>) -> Self {
-        Self::of(Source::App(body, lease))
+    pub(super) fn from_app(body: Incoming) -> Self {
+        Self::of(Source::App(body))
     }
 }
 
@@ -83,7 +90,7 @@ impl hyper::body::Body for Body {
             Source::App(..) if exchange.as_ref().is_some_and(Exchange::must_flush_first) => {
                 Poll::Pending
             }
-            Source::App(body, _) => {
+            Source::App(body) => {
                 let frame = Pin::new(body).poll_frame(context);
                 exchange.iter().filter(|_| frame.is_ready()).for_each(Exchange::note_frame);
                 frame.map_err(Into::into)
@@ -95,7 +102,7 @@ impl hyper::body::Body for Body {
         match &self.source {
             Source::Whole(bytes) => bytes.is_none(),
             Source::Client(upload) => upload.is_end_stream(),
-            Source::App(body, _) => body.is_end_stream(),
+            Source::App(body) => body.is_end_stream(),
         }
     }
 
@@ -105,7 +112,7 @@ impl hyper::body::Body for Body {
                 SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64)
             }
             Source::Client(upload) => upload.size_hint(),
-            Source::App(body, _) => body.size_hint(),
+            Source::App(body) => body.size_hint(),
         }
     }
 }

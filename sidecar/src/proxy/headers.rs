@@ -95,3 +95,9 @@ pub(super) fn prepare_response<B>(response: &mut Response<B>) {
         *response.version_mut() = Version::HTTP_11;
     }
 }
+
+pub(super) fn append(headers: &mut HeaderMap, name: &'static str, value: &[u8]) {
+    if let Ok(value) = HeaderValue::from_bytes(value) {
+        headers.append(HeaderName::from_static(name), value);
+    }
+}

@@ -1,16 +1,18 @@
-//! The request path.
+//! The request path. Plain HTTP/1.1 requests go by [`express`], and all others by hyper, here.
 
 mod allowance;
 mod app_socket;
 mod body;
+mod express;
 mod headers;
 mod interim;
+mod pool;
 mod reply;
 mod upload;
 mod upstream;
 mod visit;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,7 +25,7 @@ use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::timeout;
 use tracing::warn;
-use weir_limiter::{Answer, Refusal};
+use weir_limiter::{Answer, Head, Moment, Refusal};
 
 use self::body::{Body, Tab};
 use self::reply::{Dialect, Problem};
@@ -31,8 +33,8 @@ use self::upload::{Fault, Progress, Upload};
 pub(crate) use self::upstream::Http2Link;
 use self::upstream::{Failure, Upstream};
 use self::visit::{Ending, Visit};
-use crate::admission::Admission;
-use crate::connection::Exchange;
+use crate::admission::{Admission, Entry, Permit};
+use crate::connection::{Connection, Exchange};
 use crate::load::{Cut, Stats};
 use crate::sampled_log::SampledLog;
 use crate::slow::SlowClients;
@@ -78,13 +80,7 @@ impl Proxy {
         let (mut head, body) = request.into_parts();
         let (dialect, upgrade) = (Dialect::of(&head), head.extensions.remove::<OnUpgrade>());
         let forwarded = self.forward(&exchange, head, body, dialect.is_grpc()).await;
-        let mut response = forwarded.unwrap_or_else(|problem| {
-            let mut response = problem.reply(dialect);
-            if let Problem::Refused(Refusal { allowance: Some(allowance), .. }, _) = &problem {
-                allowance::state(allowance, self.admission.gate.headers(), response.headers_mut());
-            }
-            response
-        });
+        let mut response = forwarded.unwrap_or_else(|problem| problem.reply(dialect));
         let should_close = exchange.connection.prepare_to_respond();
         if let Some(client) =
             upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS)
@@ -120,13 +116,7 @@ impl Proxy {
             false => Some(Box::pin(self.receive(&mut head, body, exchange)).await?),
         };
 
-        let entered = self.admission.enter(&head, peer.address, || from.set_queued(true)).await;
-        from.set_queued(false);
-        let mut permit = entered.map_err(|refusal| {
-            let invitation = self.admission.invite(&refusal, &head, peer.address);
-            Problem::Refused(refusal, invitation)
-        })?;
-
+        let mut permit = self.enter(&head, from).await?;
         let is_stream = permit.is_long_lived() || is_grpc;
         let patience = if is_stream { Duration::MAX } else { gate.response_timeout() };
         let may_upgrade = headers::prepare_request(&mut head, &peer.text);
@@ -135,7 +125,8 @@ impl Proxy {
         let mut request = Request::from_parts(head, upload.map_or(Body::EMPTY, Body::from_client));
         interim::relay(&mut request, from, progress.clone(), &self.admission);
 
-        let mut visit = Visit::begin(&self.stats, permit.is_long_lived());
+        let mut visit =
+            Visit::begin(&self.stats, &self.admission, permit.is_long_lived(), permit.began());
         let mut sending = pin!(self.upstream.send(request, &from.http2));
         let mut sent = None;
         if let Some(stream) = progress.as_ref().filter(|_| is_grpc) {
@@ -151,13 +142,16 @@ impl Proxy {
         };
         let mut response =
             sent.map_err(|failure| self.blame(failure, progress.as_deref(), &mut visit))?;
-        visit.ended_as = Ending::Completed;
+        let now = self.admission.now();
+        visit.end(Ending::Completed, now);
         response.body_mut().answering = progress.as_ref().map(Progress::note_response);
         let allowance = permit.take_allowance();
-        let bill =
-            permit.finish(Some(Answer { status: response.status(), headers: response.headers() }));
+        let bill = permit
+            .finish(Some(Answer { status: response.status(), headers: response.headers() }), now);
         response.body_mut().tab = bill.map(|bill| {
-            Box::new(Tab { admission: self.admission.clone(), bill, upload: progress })
+            let mut tab = Box::new(Tab::new(self.admission.clone(), bill, 0));
+            tab.upload = progress;
+            tab
         });
 
         gate.strip_private_headers(response.headers_mut());
@@ -167,9 +161,41 @@ impl Proxy {
             _ => headers::prepare_response(&mut response),
         }
         if let Some(allowance) = &allowance {
-            allowance::state(allowance, gate.headers(), response.headers_mut());
+            let has_own = response.headers().contains_key("x-ratelimit-limit");
+            allowance::fields(
+                allowance,
+                gate.header_terms().style(),
+                |_| has_own,
+                |name, value| {
+                    headers::append(response.headers_mut(), name, value);
+                },
+            );
         }
         Ok(response)
+    }
+
+    async fn enter(&self, head: &Parts, from: &Connection) -> Result<Permit<'_>, Problem> {
+        let (head, peer) = (Head::Parsed(head), from.peer().address);
+        let entered = match self.admission.try_enter(head, peer, self.admission.now()) {
+            Entry::In(permit) => Ok(permit),
+            Entry::Out(refusal) => Err(refusal),
+            Entry::Later(waiting) => {
+                from.set_queued(waiting.is_queued());
+                let entered = Box::pin(waiting.end()).await;
+                from.set_queued(false);
+                entered
+            }
+        };
+        entered.map_err(|refusal| self.refuse(refusal, head, peer, self.admission.now()))
+    }
+
+    fn refuse(&self, refusal: Refusal, head: Head, peer: IpAddr, now: Moment) -> Problem {
+        let invitation = self.admission.note_refusal(&refusal, head, peer, now);
+        Problem::Refused(refusal, invitation, self.admission.gate.header_terms().style())
+    }
+
+    pub(crate) async fn tend(self: Arc<Self>) {
+        self.upstream.pool.sweep().await;
     }
 
     async fn receive(
@@ -179,7 +205,7 @@ impl Proxy {
         exchange: &Exchange,
     ) -> Result<Box<Upload>, Problem> {
         let from = &exchange.connection;
-        let terms = self.admission.gate.body_terms(head, from.peer().address);
+        let terms = self.admission.gate.body_terms(&*head, from.peer().address);
         let mut upload =
             Box::new(Upload::new(body, &terms, exchange.body_is_read.clone(), self.slow.clone()));
         if headers::expects_continue(head) {
@@ -208,7 +234,7 @@ impl Proxy {
         if let Some(fault) = upload.and_then(Progress::fault) {
             return self.note_fault(fault);
         }
-        visit.ended_as = Ending::Failed;
+        visit.end(Ending::Failed, self.admission.now());
         if self.failure_log.is_due() {
             warn!(upstream = %self.upstream.address, "{failure}");
         }

@@ -2,21 +2,23 @@
 
 use std::io::ErrorKind;
 
-use http::header::{
-    CACHE_CONTROL, CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, RETRY_AFTER, SET_COOKIE,
-};
+use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
+use smallvec::SmallVec;
 use weir_limiter::caller::{COOKIE_LIFETIME, COOKIE_NAME, Invitation};
+use weir_limiter::plan::Headers;
 use weir_limiter::{Refusal, Refuser};
 
+use super::allowance;
 use super::body::Body;
+use super::headers::append;
 use super::upload::Fault;
 use super::upstream::Failure;
 use crate::challenge;
 
 pub(super) enum Problem {
-    Refused(Refusal, Option<Invitation>),
+    Refused(Refusal, Option<Invitation>, Headers),
     /// With a sentence that says how.
     Ambiguous(&'static str),
     Upload(Fault),
@@ -61,7 +63,7 @@ impl Problem {
     /// The HTTP status, the gRPC status, and a sentence.
     fn meaning(&self) -> (StatusCode, u16, &'static str) {
         match self {
-            Self::Refused(refusal, _) => match refusal.by {
+            Self::Refused(refusal, ..) => match refusal.by {
                 Refuser::Deny => (StatusCode::FORBIDDEN, 7, "This address is denied."),
                 Refuser::Limit(_) => (StatusCode::TOO_MANY_REQUESTS, 8, "A rate limit is used up."),
                 Refuser::TokenBucket | Refuser::Queue => {
@@ -92,79 +94,91 @@ impl Problem {
         }
     }
 
-    pub(super) fn reply(&self, dialect: Dialect) -> Response<Body> {
-        let (status, grpc_status, detail) = self.meaning();
-        let (refusal, invitation) = match self {
-            Self::Refused(refusal, invitation) => (Some(refusal), invitation.as_ref()),
+    fn refusal(&self) -> (Option<&Refusal>, Option<&Invitation>) {
+        match self {
+            Self::Refused(refusal, invitation, _) => (Some(refusal), invitation.as_ref()),
             _ => (None, None),
-        };
-        let mut response = Response::new(Body::EMPTY);
-        let headers = response.headers_mut();
-        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        }
+    }
+
+    pub(super) fn status(&self, dialect: Dialect) -> StatusCode {
+        if dialect.is_grpc() { StatusCode::OK } else { self.meaning().0 }
+    }
+
+    /// Calls `field` with each header's name and value.
+    pub(super) fn fields(&self, dialect: Dialect, mut field: impl FnMut(&'static str, &[u8])) {
+        let ((refusal, invitation), mut digits) = (self.refusal(), itoa::Buffer::new());
+        field("cache-control", b"no-store");
         let wait = refusal.filter(|refusal| refusal.by != Refuser::Deny).map(|r| r.retry_after);
         if let Some(wait) = wait {
-            let seconds = wait.as_nanos().div_ceil(1_000_000_000).max(1) as u64;
-            headers.insert(RETRY_AFTER, seconds.into());
+            let seconds = wait.as_secs().saturating_add((wait.subsec_nanos() > 0).into()).max(1);
+            field("retry-after", digits.format(seconds).as_bytes());
+        }
+        if let Self::Refused(Refusal { allowance: Some(own), .. }, _, style) = self {
+            allowance::fields(own, *style, |_| false, &mut field);
         }
         if let Dialect::Grpc(kind) = dialect {
-            headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-            headers.insert("grpc-status", grpc_status.into());
+            let (_, status, detail) = self.meaning();
             let limit = refusal.map(|refusal| format!(" Limit: {}", refusal.by.name()));
-            if let Ok(message) = format!("{detail}{}", limit.unwrap_or_default()).try_into() {
-                headers.insert("grpc-message", message);
-            }
+            field("content-type", kind.as_bytes());
+            field("grpc-status", digits.format(status).as_bytes());
+            field("grpc-message", format!("{detail}{}", limit.unwrap_or_default()).as_bytes());
             if let Some(wait) = wait {
-                headers.insert("grpc-retry-pushback-ms", (wait.as_millis() as u64 + 1).into());
+                field("grpc-retry-pushback-ms", digits.format(wait.as_millis() + 1).as_bytes());
             }
-            return response;
+            return;
         }
         if matches!(self, Self::Ambiguous(_) | Self::Upload(_)) {
             // What follows on the connection cannot be trusted to be a request.
-            headers.insert(CONNECTION, HeaderValue::from_static("close"));
+            field("connection", b"close");
         }
-        match invitation {
-            Some(Invitation::Puzzle { puzzle, seconds }) => {
-                headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
-                headers.extend(
-                    challenge::SECURITY_POLICY
-                        .clone()
-                        .map(|policy| (CONTENT_SECURITY_POLICY, policy)),
-                );
-                *response.status_mut() = status;
-                return response.map(|_| Body::whole(challenge::page(puzzle, *seconds)));
-            }
-            Some(Invitation::Cookie(value)) => {
-                let seconds = COOKIE_LIFETIME.as_secs();
-                let line = format!(
-                    "{COOKIE_NAME}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax"
-                );
-                headers.extend(HeaderValue::try_from(line).map(|line| (SET_COOKIE, line)));
-            }
-            None => {}
+        if let Some(Invitation::Puzzle { .. }) = invitation {
+            field("content-type", b"text/html; charset=utf-8");
+            return challenge::SECURITY_POLICY
+                .iter()
+                .for_each(|p| field("content-security-policy", p.as_bytes()));
         }
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-        let body = Details {
-            r#type: "about:blank",
-            title: status.canonical_reason().unwrap_or_default(),
-            status: status.as_u16(),
-            detail,
-            limit: refusal.map(|refusal| refusal.by.name()),
+        if let Some(Invitation::Cookie(value)) = invitation {
+            let age = digits.format(COOKIE_LIFETIME.as_secs());
+            let mut line = SmallVec::<[u8; 128]>::new();
+            let pieces =
+                [COOKIE_NAME, "=", value, "; Path=/; Max-Age=", age, "; HttpOnly; SameSite=Lax"];
+            pieces.iter().for_each(|piece| line.extend_from_slice(piece.as_bytes()));
+            field("set-cookie", &line);
+        }
+        field("content-type", b"application/problem+json");
+    }
+
+    /// RFC 9457, unless it is a challenge. No part of it needs escaping.
+    pub(super) fn write_body(&self, dialect: Dialect, out: &mut Vec<u8>) {
+        let mut push = |pieces: &[&str]| {
+            pieces.iter().for_each(|piece| out.extend_from_slice(piece.as_bytes()))
         };
-        let mut body = serde_json::to_vec(&body).unwrap_or_default();
-        body.push(b'\n');
-        *response.status_mut() = status;
-        *response.body_mut() = Body::whole(body);
+        match self.refusal() {
+            _ if dialect.is_grpc() => {}
+            (_, Some(Invitation::Puzzle { puzzle, seconds })) => {
+                push(&[&challenge::page(puzzle, *seconds)])
+            }
+            (refusal, _) => {
+                let (status, _, detail) = self.meaning();
+                push(&[
+                    r#"{"type":"about:blank","title":""#,
+                    status.canonical_reason().unwrap_or_default(),
+                ]);
+                push(&[r#"","status":"#, status.as_str(), r#","detail":""#, detail]);
+                refusal.iter().for_each(|refusal| push(&[r#"","limit":""#, refusal.by.name()]));
+                push(&["\"}\n"]);
+            }
+        }
+    }
+
+    pub(super) fn reply(&self, dialect: Dialect) -> Response<Body> {
+        let mut body = Vec::new();
+        self.write_body(dialect, &mut body);
+        let mut response =
+            Response::new(if body.is_empty() { Body::EMPTY } else { Body::whole(body) });
+        *response.status_mut() = self.status(dialect);
+        self.fields(dialect, |name, value| append(response.headers_mut(), name, value));
         response
     }
-}
-
-/// RFC 9457.
-#[derive(serde::Serialize)]
-struct Details<'a> {
-    r#type: &'a str,
-    title: &'a str,
-    status: u16,
-    detail: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    limit: Option<&'a str>,
 }

@@ -1,27 +1,26 @@
 //! Connections to the app: a pool for HTTP/1, and one for each client that speaks HTTP/2.
 
-use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::header::UPGRADE;
 use http::{Request, Response, Version};
 use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use parking_lot::Mutex;
 use tokio::net::TcpStream;
+use tokio::sync::oneshot;
 
 use super::app_socket::AppSocket;
 use super::body::Body;
+use super::pool::Pool;
 use super::{MAX_HEAD_BYTES, MAX_HEADERS};
 use crate::connection::MAX_STREAMS;
 use crate::slow::SlowClients;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Idle connections kept; the one unused for longest goes first.
-const MAX_IDLE: usize = 256;
 /// What the app may send ahead on each stream. One that is not read takes nothing from the others.
 const STREAM_WINDOW: u32 = 128 << 10;
 
@@ -31,6 +30,8 @@ pub(super) enum Failure {
     Connect(#[from] io::Error),
     #[error("the app gave no usable response: {0}")]
     Exchange(#[from] hyper::Error),
+    #[error("the app gave no usable response: {0}")]
+    Unusable(&'static str),
     #[error("the app did not begin to answer within {0:?}, which is connections.responseTimeout")]
     Silent(Duration),
 }
@@ -38,22 +39,24 @@ pub(super) enum Failure {
 pub(super) struct Upstream {
     pub(super) address: SocketAddr,
     slow: Arc<SlowClients>,
-    idle: Mutex<VecDeque<http1::SendRequest<Body>>>,
+    pub(super) pool: Pool,
 }
 
 /// A client's own HTTP/2 connection to the app, so that no client can stall another's streams.
 #[derive(Default)]
 pub(crate) struct Http2Link(tokio::sync::Mutex<Option<http2::SendRequest<Body>>>);
 
-/// An HTTP/1 connection whose response is still being read.
-pub(super) struct Lease {
-    sender: Option<http1::SendRequest<Body>>,
-    upstream: Arc<Upstream>,
+type Sender = http1::SendRequest<Body>;
+
+/// An HTTP/1 connection that hyper has for one exchange.
+struct Lease {
+    sender: Sender,
+    give_back: oneshot::Sender<Sender>,
 }
 
 impl Upstream {
     pub(super) fn new(address: SocketAddr, slow: Arc<SlowClients>) -> Self {
-        Self { address, slow, idle: Mutex::default() }
+        Self { address, slow, pool: Pool::default() }
     }
 
     /// In the version that the client used.
@@ -66,7 +69,7 @@ impl Upstream {
             return self.send_http1(request).await;
         }
         let response = Box::pin(self.send_http2(request, link)).await?;
-        Ok(response.map(|body| Body::from_app(body, None)))
+        Ok(response.map(Body::from_app))
     }
 
     /// The app may close an idle connection just as it is used. The request then goes again on a
@@ -75,10 +78,12 @@ impl Upstream {
         self: &Arc<Self>,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Failure> {
-        if let Some(mut sender) = self.take_idle() {
-            let copy = replayable_copy(&request);
-            match sender.try_send_request(request).await {
-                Ok(response) => return Ok(self.leased(response, sender)),
+        let may_upgrade = request.headers().contains_key(UPGRADE);
+        if let Some(idle) = self.pool.take() {
+            let (mut lease, copy) =
+                (self.lease(idle, may_upgrade).await?, replayable_copy(&request));
+            match lease.sender.try_send_request(request).await {
+                Ok(response) => return Ok(lease.attach(response)),
                 Err(mut error) => {
                     let unsent = error.take_message();
                     let error = error.into_error();
@@ -86,9 +91,9 @@ impl Upstream {
                 }
             }
         }
-        let mut sender = Box::pin(self.connect_http1()).await?;
-        let response = sender.send_request(request).await?;
-        Ok(self.leased(response, sender))
+        let mut lease = self.lease(Box::pin(self.connect()).await?, may_upgrade).await?;
+        let response = lease.sender.send_request(request).await?;
+        Ok(lease.attach(response))
     }
 
     /// hyper notices the app's GOAWAY only with the next request, which it then hands back unsent.
@@ -115,50 +120,57 @@ impl Upstream {
             .max_header_list_size(MAX_HEAD_BYTES as u32)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
-            .handshake(self.connect().await?)
+            .handshake(self.wrap(self.connect().await?))
             .await?;
         tokio::spawn(connection);
         Ok(link.insert(sender).clone())
     }
 
-    async fn connect(&self) -> io::Result<TokioIo<AppSocket>> {
+    pub(super) async fn connect(&self) -> io::Result<TcpStream> {
         let connecting = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(self.address));
         let socket = connecting.await.map_err(|_| ErrorKind::TimedOut)??;
         socket.set_nodelay(true)?;
-        Ok(TokioIo::new(AppSocket { stream: socket, slow: self.slow.clone() }))
+        Ok(socket)
     }
 
-    async fn connect_http1(&self) -> Result<http1::SendRequest<Body>, Failure> {
-        let (sender, connection) = http1::Builder::new()
+    fn wrap(&self, stream: TcpStream) -> TokioIo<AppSocket> {
+        TokioIo::new(AppSocket { stream, slow: self.slow.clone() })
+    }
+
+    /// Gives a bare connection to hyper for one exchange.
+    async fn lease(
+        self: &Arc<Self>,
+        stream: TcpStream,
+        may_upgrade: bool,
+    ) -> Result<Lease, Failure> {
+        let (sender, mut connection) = http1::Builder::new()
             .preserve_header_case(true)
             .max_buf_size(MAX_HEAD_BYTES)
             .max_headers(MAX_HEADERS)
-            .handshake(self.connect().await?)
+            .handshake(self.wrap(stream))
             .await?;
-        tokio::spawn(connection.with_upgrades());
-        Ok(sender)
-    }
-
-    fn take_idle(&self) -> Option<http1::SendRequest<Body>> {
-        let mut idle = self.idle.lock();
-        std::iter::from_fn(|| idle.pop_back()).find(http1::SendRequest::is_ready)
-    }
-
-    fn keep_idle(&self, sender: http1::SendRequest<Body>) {
-        let mut idle = self.idle.lock();
-        if idle.len() >= MAX_IDLE {
-            idle.pop_front();
-        }
-        idle.push_back(sender);
-    }
-
-    fn leased(
-        self: &Arc<Self>,
-        response: Response<Incoming>,
-        sender: http1::SendRequest<Body>,
-    ) -> Response<Body> {
-        let lease = Lease { sender: Some(sender), upstream: self.clone() };
-        response.map(|body| Body::from_app(body, Some(lease)))
+        let (upstream, (give_back, given_back)) = (self.clone(), oneshot::channel::<Sender>());
+        tokio::spawn(async move {
+            if may_upgrade {
+                return drop(connection.with_upgrades().await);
+            }
+            // It is ready again once hyper has seen the end of an exchange that leaves it usable.
+            let is_usable = async {
+                let mut sender = given_back.await.ok()?;
+                sender.ready().await.ok().map(|()| sender)
+            };
+            tokio::select! {
+                biased;
+                _ = &mut connection => {}
+                Some(_sender) = is_usable => {
+                    let parts = connection.into_parts();
+                    if parts.read_buf.is_empty() {
+                        upstream.pool.keep(parts.io.into_inner().stream);
+                    }
+                }
+            }
+        });
+        Ok(Lease { sender, give_back })
     }
 }
 
@@ -174,21 +186,10 @@ fn replayable_copy(request: &Request<Body>) -> Option<Request<Body>> {
     })
 }
 
-impl Drop for Lease {
-    fn drop(&mut self) {
-        let Some(mut sender) = self.sender.take().filter(|sender| !sender.is_closed()) else {
-            return;
-        };
-        if sender.is_ready() {
-            self.upstream.keep_idle(sender);
-        } else if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            // The connection has yet to see the end of the exchange, or to close on a cut one.
-            let upstream = self.upstream.clone();
-            runtime.spawn(async move {
-                if sender.ready().await.is_ok() {
-                    upstream.keep_idle(sender);
-                }
-            });
-        }
+impl Lease {
+    /// The connection goes back to the pool as soon as the exchange is over.
+    fn attach(self, response: Response<Incoming>) -> Response<Body> {
+        _ = self.give_back.send(self.sender);
+        response.map(Body::from_app)
     }
 }

@@ -6,6 +6,7 @@ mod capture;
 mod edits;
 mod feedback;
 mod fleet;
+mod kernel;
 mod lifecycle;
 mod monitoring;
 mod on_call;

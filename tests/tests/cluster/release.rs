@@ -3,18 +3,14 @@
 use std::process::Command;
 
 use weir_tests::cluster::{RELEASE, helm, helm_deploy, output, setting};
+use weir_tests::programs::script;
 
 #[test]
 fn the_archive_runs_and_the_packaged_chart_installs() {
     helm_deploy(2);
     let (folder, image) = (tempfile::tempdir().unwrap(), setting("WEIR_TEST_IMAGE"));
     let (repository, tag) = image.rsplit_once(':').unwrap();
-    // What cargo sets for a test would make it build everything again.
-    let kept = std::env::vars()
-        .filter(|(name, _)| !name.starts_with("CARGO_PKG") && !name.starts_with("CARGO_MANIFEST"));
-    let mut release = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/release"));
-    let files =
-        output(release.env_clear().envs(kept).arg(folder.path()).arg(repository), "").unwrap();
+    let files = output(script("release").arg(folder.path()).arg(repository), "").unwrap();
     let file =
         |end: &str| folder.path().join(files.lines().find(|name| name.ends_with(end)).unwrap());
 

@@ -162,3 +162,14 @@ fn a_briefing_that_nobody_asked_for_goes_nowhere() {
     let counts = world.pods[&0].gate.counts(world.now);
     assert_eq!((counts.clients, counts.is_under_pressure), (0, false));
 }
+
+#[test]
+fn one_pod_can_spend_a_slow_limit_as_its_own_callers_could_but_cannot_run_up_a_debt() {
+    let limit = json!({"name": "it", "rate": "5/10m", "algorithm": "SlidingWindow", "per": ["IP"]});
+    let mut world = World::new(2, json!({"limits": [limit]}));
+    let spend =
+        Spend { limit: "it".into(), key: tag(1), thousandths: i64::MAX, age: Duration::ZERO };
+    world.say(1, FromSidecar::News(News { spends: vec![spend; 300], ..News::default() }));
+    world.wait(1.0);
+    assert_eq!(world.refusal(0, 1).unwrap().retry_after.as_secs(), 599);
+}

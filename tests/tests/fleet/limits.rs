@@ -194,3 +194,24 @@ fn an_idle_fleet_and_a_calm_one_change_no_status() {
         }
     }
 }
+
+#[test]
+fn what_a_pod_admits_while_it_is_alone_counts_on_the_pods_that_follow() {
+    let mut world = World::new(2, login("SlidingWindow", "5/10m"));
+    world.scale_to(1);
+    assert_eq!(tries(&mut world, 5), 5);
+    world.scale_to(3);
+    assert_eq!(tries(&mut world, 6), 0);
+}
+
+#[test]
+fn a_limit_that_changes_its_algorithm_and_back_pauses_nobody_for_it() {
+    let mut world = World::new(2, login("TokenBucket", "5/min"));
+    world.wait(300.0);
+    assert_eq!(tries(&mut world, 2), 2);
+    for algorithm in ["SlidingWindow", "TokenBucket"] {
+        world.edit(login(algorithm, "5/min"));
+        world.wait(1.0);
+    }
+    assert_eq!(tries(&mut world, 3), 3);
+}

@@ -38,7 +38,6 @@ pub(crate) struct Pod {
     /// It says only what the test makes it say.
     pub(crate) is_lying: bool,
     has_shares: bool,
-    has_recapped: bool,
     next_report: Moment,
     next_batch: Moment,
     reported: (Demand, Vec<(String, f64)>),
@@ -138,7 +137,7 @@ impl World {
                 stream: None,
                 is_lying: false,
                 has_shares: false,
-                has_recapped: false,
+
                 next_report: self.now + SECOND.mul_f64(self.random.random()),
                 next_batch: self.now,
                 reported: Default::default(),
@@ -163,7 +162,7 @@ impl World {
             ..Hello::default()
         };
         pod.stream = self.fleet.attach(pod_object(number).id, hello);
-        (pod.has_shares, pod.has_recapped) = (false, false);
+        pod.has_shares = false;
     }
 
     /// Another replica takes its place, and knows only what the API server tells it.
@@ -342,7 +341,7 @@ impl Pod {
         }
         if stream.shares.has_changed().unwrap() {
             let (serial, shares) = stream.shares.borrow_and_update().clone();
-            let needs_recap = shares.pods > 1 && !std::mem::replace(&mut self.has_recapped, true);
+            let needs_recap = !self.has_shares;
             gate.set_shares(shares, now);
             self.has_shares = true;
             up.extend(

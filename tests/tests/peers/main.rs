@@ -4,9 +4,11 @@
 mod browser;
 mod grpc;
 mod http;
+mod kernel;
 mod monitoring;
 mod redis;
 mod stores;
+mod system_calls;
 mod websocket;
 
 use std::net::SocketAddr;

@@ -1,0 +1,98 @@
+//! The gate's time for one request, with both stages, standing, a per-IP and a global limit.
+//!
+//! Each figure is the median of nine rounds. A clock read in the same run stands in for a peer.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+use std::hint::black_box;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::{HeaderMap, StatusCode};
+use httparse::Header;
+use weir_limiter::plan::{Dimension, Headers, Key, LeakyBucket, Limit, Pacing, Scope, TokenBucket};
+use weir_limiter::{Answer, Gate, Head, Moment, Plan, RawHead, Seed, Verdict};
+
+const BATCH: u32 = 32;
+const ROUND: u32 = 1 << 20;
+
+fn plan(per_ip: f64, burst: f64) -> Plan {
+    let limit = |name: &str, per: &[Dimension], count, burst| Limit {
+        name: name.into(),
+        key: Key { per: per.into(), ..Key::default() },
+        count,
+        period: Duration::from_secs(1),
+        burst,
+        scope: Scope::Workload,
+        ..Limit::default()
+    };
+    Plan {
+        limits: vec![limit("per-ip", &[Dimension::Ip], per_ip, burst), limit("all", &[], 1e6, 1e6)],
+        token_bucket: Some(TokenBucket { rate: 9e5, burst: 2e6 }),
+        leaky_bucket: Some(LeakyBucket {
+            rate: 85e4,
+            max_wait: Duration::from_millis(100),
+            pacing: Pacing::Elastic,
+        }),
+        headers: Headers::Ietf,
+        ..Plan::default()
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Nanoseconds for a decision, and for taking in the answer. Also the share that was admitted.
+fn measure(plan: Plan, clients: u32) -> (f64, f64, f64) {
+    let mut now = Moment::from_nanos(1_800_000_000 * 1_000_000_000);
+    let gate = Gate::<()>::new(Arc::new(plan), Seed(*b"not very secret!"), now).unwrap();
+    let fields =
+        [Header { name: "Host", value: b"shop" }, Header { name: "Accept", value: b"*/*" }];
+    let head = RawHead { method: "GET", path: "/catalog/books", query: None, fields: &fields };
+    let answer = Answer { status: StatusCode::OK, headers: &HeaderMap::new() };
+    let (mut visits, mut admitted) = (Vec::with_capacity(BATCH as usize), 0);
+    let mut round = || {
+        let (mut deciding, mut finishing) = (Duration::ZERO, Duration::ZERO);
+        admitted = 0;
+        for first in (0..ROUND).step_by(BATCH as usize) {
+            let began = Instant::now();
+            for number in first..first + BATCH {
+                now = now + Duration::from_micros(10);
+                let peer = Ipv4Addr::from_bits(0x0b00_0000 + number % clients).into();
+                match gate.admit(Head::Raw(black_box(&head)), peer, now, || ()) {
+                    Verdict::Admitted(visit) => visits.push(visit),
+                    Verdict::Refused(refusal) => drop(black_box(refusal)),
+                    other => panic!("{other:?}"),
+                }
+            }
+            let decided = Instant::now();
+            admitted += visits.len();
+            visits.drain(..).for_each(|visit| _ = gate.finish(visit, Some(answer), now));
+            (deciding, finishing) = (deciding + (decided - began), finishing + decided.elapsed());
+        }
+        [deciding, finishing].map(|time| time.as_nanos() as f64 / f64::from(ROUND))
+    };
+    round();
+    let (deciding, finishing) = (0..9).map(|_| round().into()).unzip();
+    (median(deciding), median(finishing), admitted as f64 / f64::from(ROUND))
+}
+
+fn main() {
+    let began = Instant::now();
+    (0..ROUND).for_each(|_| _ = black_box(Instant::now()));
+    println!(
+        "Reading the clock takes {:.0} ns.\n",
+        began.elapsed().as_nanos() as f64 / f64::from(ROUND)
+    );
+    println!("| Case | Decision | Taking in the answer | Admitted |\n|---|---|---|---|");
+    for (case, plan, clients) in [
+        ("64 clients", plan(1e5, 1e5), 64),
+        ("64 clients, refused", plan(1e-3, 1.0), 64),
+        ("a million clients, none with a full bucket", plan(0.05, 1e4), 1_000_000),
+    ] {
+        let (deciding, finishing, admitted) = measure(plan, clients);
+        println!("| {case} | {deciding:.0} ns | {finishing:.0} ns | {:.0}% |", admitted * 100.0);
+    }
+}

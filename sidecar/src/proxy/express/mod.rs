@@ -1,0 +1,223 @@
+//! The short way for plain HTTP/1.1 requests, which nearly all are, and every flood is.
+//!
+//! A request is judged in the buffer that it was read into, and goes to the app from the same
+//! task. So it costs two system calls if refused and four if served, and allocates nothing.
+//! Any other request is handed to hyper with its bytes untouched.
+
+mod buffer;
+mod framing;
+mod relay;
+mod request;
+mod response;
+mod wire;
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Sleep, sleep};
+use weir_limiter::{Head, Moment, Refusal};
+
+use self::buffer::Buffer;
+use self::request::{Outline, Plain};
+use self::wire::{push, push_date, push_field};
+use super::Proxy;
+use super::reply::{Dialect, Problem};
+use crate::admission::{Entry, Permit, Waiting};
+use crate::connection::Socket;
+
+/// The client has left, or its connection must end.
+struct Gone;
+
+struct Express<'a> {
+    proxy: &'a Proxy,
+    socket: &'a mut Socket,
+    is_closing: &'a AtomicBool,
+    /// It may be set for an earlier request, so that most never touch it.
+    timer: Pin<&'a mut Sleep>,
+    timer_due: Option<Moment>,
+}
+
+/// What is to be done next. The buffer holds what is to be sent.
+enum Next<'a> {
+    Forward(Permit<'a>),
+    Wait(Waiting<'a>),
+    /// And whether to close afterwards.
+    Reply(bool),
+}
+
+impl Proxy {
+    /// Serves plain requests. True if the socket has another kind waiting, and false at its end.
+    pub(crate) async fn serve_plain(&self, socket: &mut Socket, is_closing: &AtomicBool) -> bool {
+        let timer = pin!(sleep(Duration::ZERO));
+        Express { proxy: self, socket, is_closing, timer, timer_due: None }.serve().await.is_ok()
+    }
+}
+
+impl<'a> Express<'a> {
+    async fn serve(&mut self) -> Result<(), Gone> {
+        loop {
+            let received = self.receive().await?;
+            let mut rest = &received[..];
+            while !rest.is_empty() {
+                let mut out = Buffer::small();
+                let Some((request, next)) = self.judge(rest, &mut out) else {
+                    self.socket.unread = Bytes::copy_from_slice(rest);
+                    return Ok(());
+                };
+                self.socket.begin_plain_exchange();
+                let closes = self.answer(rest, request, next, out).await;
+                self.socket.end_plain_exchange();
+                rest = &rest[request.length..];
+                if closes? {
+                    return Err(Gone);
+                }
+            }
+        }
+    }
+
+    async fn receive(&mut self) -> Result<Buffer, Gone> {
+        if !self.socket.unread.is_empty() {
+            let mut buffer = Buffer::small();
+            buffer.extend_from_slice(&std::mem::take(&mut self.socket.unread));
+            return Ok(buffer);
+        }
+        poll_fn(|context| match relay::poll_bytes(&mut self.socket.stream, context) {
+            Poll::Ready(read) => Poll::Ready(read.ok().filter(|read| !read.is_empty()).ok_or(Gone)),
+            Poll::Pending if self.is_closing.load(Relaxed) => Poll::Ready(Err(Gone)),
+            Poll::Pending => Poll::Pending,
+        })
+        .await
+    }
+
+    /// `None` unless `bytes` begin with a plain request.
+    fn judge(&self, bytes: &[u8], out: &mut Vec<u8>) -> Option<(Outline, Next<'a>)> {
+        let mut room = request::room();
+        let (plain, admission) = (Plain::parse(bytes, &mut room)?, &self.proxy.admission);
+        let (peer, now) = (self.socket.connection.peer(), admission.now());
+        let next = match admission.try_enter(Head::Raw(&plain.head), peer.address, now) {
+            Entry::In(permit) => Next::Forward(permit),
+            Entry::Later(waiting) => Next::Wait(waiting),
+            Entry::Out(refusal) => {
+                return Some((plain.outline, Next::Reply(self.refuse(&plain, refusal, now, out))));
+            }
+        };
+        let terms = admission.gate.header_terms();
+        plain.write(&peer.text, |name| terms.is_private(name), out);
+        Some((plain.outline, next))
+    }
+
+    /// Says whether the connection must close.
+    async fn answer(
+        &mut self,
+        bytes: &[u8],
+        request: Outline,
+        next: Next<'a>,
+        mut out: Buffer,
+    ) -> Result<bool, Gone> {
+        let permit = match next {
+            Next::Reply(closes) => return self.send(&out).await.map(|()| closes),
+            Next::Forward(permit) => permit,
+            Next::Wait(waiting) => {
+                self.socket.connection.set_queued(waiting.is_queued());
+                let entered = self.unless_gone(Box::pin(waiting.end())).await?;
+                self.socket.connection.set_queued(false);
+                match entered {
+                    Ok(permit) => permit,
+                    Err(refusal) => {
+                        let closes = self.refuse_late(bytes, refusal, &mut out)?;
+                        return self.send(&out).await.map(|()| closes);
+                    }
+                }
+            }
+        };
+        match self.relay(request, out, permit).await? {
+            Ok(closes) => Ok(closes),
+            Err(problem) => {
+                let mut out = Buffer::small();
+                let closes =
+                    self.write_problem(&problem, request, self.proxy.admission.now(), &mut out);
+                self.send(&out).await.map(|()| closes)
+            }
+        }
+    }
+
+    fn refuse_late(&self, bytes: &[u8], refusal: Refusal, out: &mut Vec<u8>) -> Result<bool, Gone> {
+        let mut room = request::room();
+        out.clear();
+        Ok(self.refuse(
+            &Plain::parse(bytes, &mut room).ok_or(Gone)?,
+            refusal,
+            self.proxy.admission.now(),
+            out,
+        ))
+    }
+
+    fn refuse(&self, request: &Plain, refusal: Refusal, now: Moment, out: &mut Vec<u8>) -> bool {
+        let problem = self.proxy.refuse(
+            refusal,
+            Head::Raw(&request.head),
+            self.socket.connection.peer().address,
+            now,
+        );
+        self.write_problem(&problem, request.outline, now, out)
+    }
+
+    fn write_problem(
+        &self,
+        problem: &Problem,
+        request: Outline,
+        now: Moment,
+        out: &mut Vec<u8>,
+    ) -> bool {
+        let (status, mut body) = (problem.status(Dialect::Http), Buffer::small());
+        problem.write_body(Dialect::Http, &mut body);
+        let reason = status.canonical_reason().unwrap_or_default();
+        push(out, &[b"HTTP/1.1 ", status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
+        problem.fields(Dialect::Http, |name, value| push_field(out, name, value));
+        push_field(out, "content-length", itoa::Buffer::new().format(body.len()).as_bytes());
+        push_date(out, now);
+        let closes = self.announce_close(request, out);
+        push(out, &[b"\r\n", if request.is_head { b"" } else { &body }]);
+        closes
+    }
+
+    fn announce_close(&self, request: Outline, out: &mut Vec<u8>) -> bool {
+        let closes =
+            request.closes || self.is_closing.load(Relaxed) || self.socket.connection.is_retired();
+        if closes {
+            push_field(out, "connection", b"close");
+        }
+        closes
+    }
+
+    async fn send(&mut self, bytes: &[u8]) -> Result<(), Gone> {
+        self.socket.write_all(bytes).await.map_err(|_| Gone)
+    }
+
+    async fn unless_gone<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Gone> {
+        let mut work = pin!(work);
+        poll_fn(|context| match work.as_mut().poll(context) {
+            Poll::Ready(result) => Poll::Ready(Ok(result)),
+            Poll::Pending => self.socket.poll_gone(context).map(|()| Err(Gone)),
+        })
+        .await
+    }
+
+    fn poll_deadline(&mut self, deadline: Moment, context: &mut Context<'_>) -> Poll<()> {
+        loop {
+            if self.timer_due.is_none_or(|due| deadline < due) {
+                self.timer.as_mut().reset(self.proxy.admission.instant(deadline));
+                self.timer_due = Some(deadline);
+            }
+            std::task::ready!(self.timer.as_mut().poll(context));
+            if self.timer_due.take() == Some(deadline) {
+                return Poll::Ready(());
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The three proxies on one core, and their app and their load on another.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rustix::thread::{CpuSet, sched_setaffinity};
+use tempfile::TempDir;
+use weir_tests::cluster::output;
+use weir_tests::programs::{Listening, cpu_seconds, free_address, policy_file};
+
+pub(crate) const NAMES: [&str; 3] = ["nginx", "HAProxy", "Weir"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Case {
+    Admitted,
+    Refused,
+    NewConnection,
+    H2c,
+    Download,
+    Upload,
+}
+
+pub(crate) struct Rig {
+    case: Case,
+    pub(crate) proxies: [Listening; 3],
+    pub(crate) app: Listening,
+    _second_app: Option<Listening>,
+    folder: TempDir,
+}
+
+/// For this thread, and for what it starts from now on.
+fn pin_to(core: usize) {
+    let mut cores = CpuSet::new();
+    cores.set(core);
+    sched_setaffinity(None, &cores).unwrap();
+}
+
+impl Rig {
+    /// `programs` holds Weir's.
+    pub(crate) fn new(case: Case, programs: &Path) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path();
+        std::fs::write(path.join("large"), vec![b'x'; 1 << 20]).unwrap();
+        std::fs::write(
+            path.join("post.lua"),
+            "wrk.method = 'POST'\nwrk.body = string.rep('x', 1048576)\n",
+        )
+        .unwrap();
+        let rate = if case == Case::Refused { "1" } else { "1000000" };
+        let peer = |program, flags: &[&str], template: &str, h2: &str, app| {
+            let template = template.replace("RATE", rate).replace("PROTOCOL", h2);
+            Listening::peer(program, flags, &template, app, path)
+        };
+        let nginx = |template, h2, app| peer("nginx", &["-e", "stderr", "-c"], template, h2, app);
+        let if_h2 = |word| if case == Case::H2c { word } else { "" };
+
+        pin_to(1);
+        let app = match case {
+            // nginx would answer before it has read the body.
+            Case::Upload => {
+                let (mut app, address) = (Command::new(programs.join("weir")), free_address());
+                app.args(["sample-app", "--workers", "256", "--latency", "1ms", "--listen"]);
+                Listening::start(app.arg(address.to_string()), address)
+            }
+            _ => nginx(include_str!("app.conf"), if_h2("http2"), free_address()),
+        };
+        // nginx speaks only HTTP/1 to its app.
+        let second_app =
+            (case == Case::H2c).then(|| nginx(include_str!("app.conf"), "", app.address));
+
+        pin_to(0);
+        let spec = format!(
+            "capacity: {{perPod: 1000000/s}}, limits: [{{name: per-ip, per: [IP], rate: {rate}/s}}, {{name: all, rate: 1000000/s}}]"
+        );
+        let (mut weir, address) = (Command::new(programs.join("weir-sidecar")), free_address());
+        weir.arg("--policy")
+            .arg(policy_file(&spec, path))
+            .stderr(std::fs::File::create(path.join("log")).unwrap());
+        for (flag, value) in
+            [("--listen", address), ("--upstream", app.address), ("--admin", free_address())]
+        {
+            weir.args([flag, &value.to_string()]);
+        }
+        let proxies = [
+            nginx(
+                include_str!("nginx.conf"),
+                if_h2("http2"),
+                second_app.as_ref().unwrap_or(&app).address,
+            ),
+            peer(
+                "haproxy",
+                &["-db", "-f"],
+                include_str!("haproxy.conf"),
+                if_h2("proto h2"),
+                app.address,
+            ),
+            Listening::start(&mut weir, address),
+        ];
+        pin_to(1);
+        Self { case, proxies, app, _second_app: second_app, folder }
+    }
+
+    /// Microseconds of the proxy's CPU for each request, over a second of load.
+    pub(crate) fn cost(&self, proxy: &Listening) -> f64 {
+        let url = format!(
+            "http://{}/{}",
+            proxy.address,
+            if self.case == Case::Download { "large" } else { "" }
+        );
+        let mut load = Command::new(if self.case == Case::H2c { "h2load" } else { "wrk" });
+        load.args(["-t1", "-c64", if self.case == Case::H2c { "-D1" } else { "-d1s" }]);
+        match self.case {
+            Case::NewConnection => _ = load.args(["-H", "Connection: close"]),
+            Case::Upload => {
+                _ = load.arg("-s").arg(PathBuf::from(self.folder.path()).join("post.lua"))
+            }
+            _ => {}
+        }
+        let before = cpu_seconds(proxy.id());
+        let said = output(load.arg(url), "").unwrap();
+        let used = cpu_seconds(proxy.id()) - before;
+        let number = |line: &str| {
+            line.split(|c: char| !c.is_ascii_digit())
+                .rfind(|word| !word.is_empty())?
+                .parse::<f64>()
+                .ok()
+        };
+        let ahead_of = |text| number(said.split_once(text)?.0);
+        let requests = ahead_of(" requests in").or(ahead_of(" 2xx")).unwrap();
+        let refused =
+            said.lines().find(|line| line.contains("Non-2xx")).and_then(number).unwrap_or(0.0);
+        let is_as_meant =
+            if self.case == Case::Refused { refused > 0.99 * requests } else { refused == 0.0 };
+        assert!(is_as_meant && !said.contains("Socket errors"), "{:?}: {said}", self.case);
+        used / requests * 1e6
+    }
+}
+
+/// Microseconds, for a second of requests at 1,000/s on one connection.
+pub(crate) fn latencies(to: SocketAddr) -> Vec<f64> {
+    let (mut socket, start) = (TcpStream::connect(to).unwrap(), Instant::now());
+    socket.set_nodelay(true).unwrap();
+    let time = |number| {
+        std::thread::sleep(
+            (start + Duration::from_millis(number)).saturating_duration_since(Instant::now()),
+        );
+        let (sent, mut room, mut count) = (Instant::now(), [0; 1024], 0);
+        socket.write_all(b"GET / HTTP/1.1\r\nHost: shop\r\n\r\n").unwrap();
+        while !room[..count].ends_with(b"ok\n") {
+            count +=
+                Some(socket.read(&mut room[count..]).unwrap()).filter(|read| *read > 0).unwrap();
+        }
+        sent.elapsed().as_secs_f64() * 1e6
+    };
+    (0..1000).map(time).collect()
+}
