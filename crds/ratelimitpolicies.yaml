@@ -296,6 +296,18 @@ spec:
                     maximum: 4294967295
                     minimum: 1.0
                     type: integer
+                  ratePerIP:
+                    description: >-
+                      New connections from such an address, such as `20/s`. Its count is the burst.
+                      With no value there is no limit, but for the ample one of kernel drop.
+                    pattern: >-
+                      (?i)^ *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*) *(r|req|requests?)? */
+                      *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*)?
+                      *(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: a rate needs a period, such as 100/s or 600/min
+                      rule: type(self) in [string]
                   responseTimeout:
                     description: >-
                       For the app to begin its response; then the caller gets 504. gRPC calls and

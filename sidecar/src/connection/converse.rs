@@ -17,7 +17,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep, timeout};
-use tokio_util::sync::WaitForCancellationFuture;
 use tracing::{debug, warn};
 use weir_limiter::plan::ProxyProtocol;
 
@@ -32,10 +31,8 @@ const BAD_REQUEST: &[u8] =
     b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
 /// Everything but hyper that can end a connection.
-struct Supervisor<'a, 'token> {
+struct Supervisor<'a> {
     connection: &'a Connection,
-    cut: Pin<&'a mut WaitForCancellationFuture<'token>>,
-    drain: Pin<&'a mut WaitForCancellationFuture<'token>>,
     timer: Pin<&'a mut Sleep>,
     is_closing: bool,
 }
@@ -46,26 +43,23 @@ enum Order {
     Drop,
 }
 
-impl Supervisor<'_, '_> {
+impl Supervisor<'_> {
     fn poll_order(&mut self, context: &mut Context<'_>) -> Poll<Order> {
         let Connection { server, .. } = self.connection;
-        if self.cut.as_mut().poll(context).is_ready() {
-            return Poll::Ready(Order::Drop);
-        }
+        // This leaves the waker by which a cut or a drain is told, so their flags are read after it.
         match self.connection.poll_alarm(
             self.timer.as_mut(),
             &server.slow,
             self.is_closing,
             context,
         ) {
+            _ if self.connection.is_cut.load(Relaxed) => Poll::Ready(Order::Drop),
             Poll::Ready(Alarm::Gone) => Poll::Ready(Order::Drop),
             Poll::Ready(Alarm::Cut(cut)) => {
                 server.note_cut(cut, self.connection.peer().address);
                 Poll::Ready(Order::Drop)
             }
-            Poll::Pending if self.is_closing || self.drain.as_mut().poll(context).is_pending() => {
-                Poll::Pending
-            }
+            Poll::Pending if self.is_closing || !server.is_draining.load(Relaxed) => Poll::Pending,
             Poll::Ready(Alarm::Idle) | Poll::Pending => {
                 self.is_closing = true;
                 Poll::Ready(Order::Close)
@@ -173,19 +167,15 @@ impl Server {
         connection: Arc<Connection>,
         proxy: Arc<Proxy>,
     ) {
-        // A token of its own, so that polling it takes no lock that all connections share.
-        let draining = self.draining.child_token();
-        let (mut cut, mut drain) = (pin!(connection.cut.cancelled()), pin!(draining.cancelled()));
         let opened = tokio::select! {
             biased;
             opened = self.open(&mut stream, peer, &connection, proxy.port()) => opened,
-            () = &mut cut => None,
-            () = &mut drain => None,
+            () = connection.cut.cancelled() => None,
+            () = self.draining.cancelled() => None,
         };
         let Some((is_http2, unread)) = opened else { return };
         let timer = pin!(sleep(Duration::ZERO));
-        let mut supervisor =
-            Supervisor { connection: &connection, cut, drain, timer, is_closing: false };
+        let mut supervisor = Supervisor { connection: &connection, timer, is_closing: false };
         let mut socket = Socket { stream, unread, connection: connection.clone(), linger: None };
         let service = service_fn(|request: Request<Incoming>| {
             let exchange = connection.begin_exchange(!request.body().is_end_stream());

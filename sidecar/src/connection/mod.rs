@@ -47,6 +47,8 @@ pub(crate) struct Connection {
     taking_in: AtomicU32,
     entry: Mutex<Option<Entry>>,
     cut: CancellationToken,
+    /// The same, for the request path, where polling the token would take two locks.
+    is_cut: AtomicBool,
 }
 
 pub(crate) struct Peer {

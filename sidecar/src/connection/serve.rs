@@ -1,6 +1,7 @@
 //! Accepts connections within their caps.
 
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use hyper::server::conn::{http1, http2};
@@ -41,6 +42,8 @@ pub(crate) struct Server {
     pub(super) retired: OnceLock<Instant>,
     pub(super) grown_buffers: Gauge,
     pub(super) draining: CancellationToken,
+    /// The same, for the request path.
+    pub(super) is_draining: AtomicBool,
     /// A third of the descriptors are left for connections to the app.
     most_by_descriptors: usize,
     pub(super) http1: http1::Builder,
@@ -79,6 +82,7 @@ impl Server {
             most_by_descriptors: (descriptors.saturating_sub(SPARE_DESCRIPTORS) / 3 * 2).max(1)
                 as usize,
             retired: OnceLock::new(),
+            is_draining: AtomicBool::new(false),
             roster: Roster::default(),
             streams: Gauge::default(),
             grown_buffers: Gauge::default(),
@@ -116,6 +120,7 @@ impl Server {
                 taking_in: Default::default(),
                 entry: Default::default(),
                 cut: CancellationToken::new(),
+                is_cut: AtomicBool::new(false),
             });
             self.roster.add(&connection);
             if !self.roster.assign(&connection, &terms) {
@@ -130,12 +135,24 @@ impl Server {
                     continue;
                 }
             }
-            self.tasks.spawn(self.clone().converse(stream, peer, connection, proxy.clone()));
+            // Boxed, it is copied once and not by each layer of the runtime.
+            self.tasks.spawn(Box::pin(self.clone().converse(
+                stream,
+                peer,
+                connection,
+                proxy.clone(),
+            )));
             if is_over {
                 // The dropped connection frees its descriptor only once its task has run.
                 tokio::task::yield_now().await;
             }
         }
+        self.is_draining.store(true, Relaxed);
+        self.wake_all();
+    }
+
+    fn wake_all(&self) {
+        self.roster.all().iter().for_each(|connection| connection.activity.lock().wake());
     }
 
     pub(super) fn may_connect(&self, terms: &PeerTerms, client: IpAddr) -> bool {
@@ -152,7 +169,7 @@ impl Server {
     pub(crate) fn retire(&self) {
         if self.retired.set(Instant::now()).is_ok() {
             info!("the pod is terminating; connections are no longer kept alive");
-            self.roster.all().iter().for_each(|connection| connection.activity.lock().wake());
+            self.wake_all();
         }
     }
 

@@ -14,7 +14,7 @@ use crate::load::Sampler;
 use crate::stamp::{Stamp, stamp};
 
 /// Polling follows renames, symlink swaps and network file systems alike.
-const POLL: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(250);
 /// A file must rest this long before it is read, since half of a policy can be a valid one.
 const SETTLE: Duration = Duration::from_millis(40);
 

@@ -1,8 +1,9 @@
 //! Tells a caller of its own limit: as in draft-ietf-httpapi-ratelimit-headers-10, or the old way.
 
-use smallvec::SmallVec;
 use weir_limiter::Allowance;
 use weir_limiter::plan::Headers;
+
+use super::line::Line;
 
 /// Calls `field` with each name and value. A limit's name needs no escaping.
 ///
@@ -14,22 +15,27 @@ pub(super) fn fields(
     has: impl Fn(&str) -> bool,
     mut field: impl FnMut(&'static str, &[u8]),
 ) {
-    let mut digits = itoa::Buffer::new();
+    let (mut digits, mut more) = (itoa::Buffer::new(), itoa::Buffer::new());
     match style {
         Headers::Ietf => {
-            let items = [
-                ("ratelimit-policy", [(&b"\";q="[..], count), (b";w=", seconds)]),
-                ("ratelimit", [(&b"\";r="[..], remaining), (b";t=", reset)]),
-            ];
-            for (name, parameters) in items {
-                let mut value = SmallVec::<[u8; 128]>::from_slice(b"\"");
-                value.extend_from_slice(limit.as_bytes());
-                for (key, number) in parameters {
-                    value.extend_from_slice(key);
-                    value.extend_from_slice(digits.format(*number).as_bytes());
-                }
-                field(name, &value);
-            }
+            let policy = Line::of([
+                "\"",
+                limit,
+                "\";q=",
+                digits.format(*count),
+                ";w=",
+                more.format(*seconds),
+            ]);
+            field("ratelimit-policy", policy.as_bytes());
+            let state = Line::of([
+                "\"",
+                limit,
+                "\";r=",
+                digits.format(*remaining),
+                ";t=",
+                more.format(*reset),
+            ]);
+            field("ratelimit", state.as_bytes());
         }
         Headers::Legacy if !has("x-ratelimit-limit") => {
             let numbers = [

@@ -6,6 +6,7 @@ mod body;
 mod express;
 mod headers;
 mod interim;
+mod line;
 mod pool;
 mod reply;
 mod upload;
@@ -138,6 +139,7 @@ impl Proxy {
         }
         let sent = match sent {
             Some(sent) => sent,
+            None if patience == Duration::MAX => sending.await,
             None => await_response(sending, patience, progress.as_deref()).await,
         };
         let mut response =

@@ -5,7 +5,6 @@ use std::io::ErrorKind;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
-use smallvec::SmallVec;
 use weir_limiter::caller::{COOKIE_LIFETIME, COOKIE_NAME, Invitation};
 use weir_limiter::plan::Headers;
 use weir_limiter::{Refusal, Refuser};
@@ -13,6 +12,7 @@ use weir_limiter::{Refusal, Refuser};
 use super::allowance;
 use super::body::Body;
 use super::headers::append;
+use super::line::Line;
 use super::upload::Fault;
 use super::upstream::Failure;
 use crate::challenge;
@@ -140,41 +140,51 @@ impl Problem {
         }
         if let Some(Invitation::Cookie(value)) = invitation {
             let age = digits.format(COOKIE_LIFETIME.as_secs());
-            let mut line = SmallVec::<[u8; 128]>::new();
-            let pieces =
-                [COOKIE_NAME, "=", value, "; Path=/; Max-Age=", age, "; HttpOnly; SameSite=Lax"];
-            pieces.iter().for_each(|piece| line.extend_from_slice(piece.as_bytes()));
-            field("set-cookie", &line);
+            let line = Line::of([
+                COOKIE_NAME,
+                "=",
+                value,
+                "; Path=/; Max-Age=",
+                age,
+                "; HttpOnly; SameSite=Lax",
+            ]);
+            field("set-cookie", line.as_bytes());
         }
         field("content-type", b"application/problem+json");
     }
 
-    /// RFC 9457, unless it is a challenge. No part of it needs escaping.
-    pub(super) fn write_body(&self, dialect: Dialect, out: &mut Vec<u8>) {
-        let mut push = |pieces: &[&str]| {
-            pieces.iter().for_each(|piece| out.extend_from_slice(piece.as_bytes()))
-        };
+    /// Calls `take` with the body, in pieces: RFC 9457, unless it is a challenge. None needs escaping.
+    pub(super) fn with_body<T>(&self, dialect: Dialect, take: impl FnOnce(&[&str]) -> T) -> T {
+        let (status, _, detail) = self.meaning();
         match self.refusal() {
-            _ if dialect.is_grpc() => {}
+            _ if dialect.is_grpc() => take(&[]),
             (_, Some(Invitation::Puzzle { puzzle, seconds })) => {
-                push(&[&challenge::page(puzzle, *seconds)])
+                take(&[&challenge::page(puzzle, *seconds)])
             }
             (refusal, _) => {
-                let (status, _, detail) = self.meaning();
-                push(&[
+                let (key, limit) =
+                    refusal.map_or(("", ""), |refusal| (r#"","limit":""#, refusal.by.name()));
+                let (start, title) = (
                     r#"{"type":"about:blank","title":""#,
                     status.canonical_reason().unwrap_or_default(),
-                ]);
-                push(&[r#"","status":"#, status.as_str(), r#","detail":""#, detail]);
-                refusal.iter().for_each(|refusal| push(&[r#"","limit":""#, refusal.by.name()]));
-                push(&["\"}\n"]);
+                );
+                take(&[
+                    start,
+                    title,
+                    r#"","status":"#,
+                    status.as_str(),
+                    r#","detail":""#,
+                    detail,
+                    key,
+                    limit,
+                    "\"}\n",
+                ])
             }
         }
     }
 
     pub(super) fn reply(&self, dialect: Dialect) -> Response<Body> {
-        let mut body = Vec::new();
-        self.write_body(dialect, &mut body);
+        let body = self.with_body(dialect, |pieces| pieces.concat());
         let mut response =
             Response::new(if body.is_empty() { Body::EMPTY } else { Body::whole(body) });
         *response.status_mut() = self.status(dialect);

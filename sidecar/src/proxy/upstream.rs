@@ -66,9 +66,9 @@ impl Upstream {
         link: &Http2Link,
     ) -> Result<Response<Body>, Failure> {
         if request.version() != Version::HTTP_2 {
-            return self.send_http1(request).await;
+            return Box::pin(self.send_http1(request)).await;
         }
-        let response = Box::pin(self.send_http2(request, link)).await?;
+        let response = self.send_http2(request, link).await?;
         Ok(response.map(Body::from_app))
     }
 
@@ -105,7 +105,12 @@ impl Upstream {
         match self.http2_sender(link).await?.try_send_request(request).await {
             Ok(response) => Ok(response),
             Err(mut error) => match error.take_message() {
-                Some(unsent) => Ok(self.http2_sender(link).await?.send_request(unsent).await?),
+                Some(unsent) => {
+                    Box::pin(async {
+                        Ok(self.http2_sender(link).await?.send_request(unsent).await?)
+                    })
+                    .await
+                }
                 None => Err(error.into_error().into()),
             },
         }
@@ -116,6 +121,11 @@ impl Upstream {
         if let Some(sender) = link.as_ref().filter(|sender| !sender.is_closed()) {
             return Ok(sender.clone());
         }
+        // Boxed, or each request would carry room for a handshake.
+        Ok(link.insert(Box::pin(self.connect_http2()).await?).clone())
+    }
+
+    async fn connect_http2(&self) -> Result<http2::SendRequest<Body>, Failure> {
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .max_header_list_size(MAX_HEAD_BYTES as u32)
             .initial_stream_window_size(STREAM_WINDOW)
@@ -123,7 +133,7 @@ impl Upstream {
             .handshake(self.wrap(self.connect().await?))
             .await?;
         tokio::spawn(connection);
-        Ok(link.insert(sender).clone())
+        Ok(sender)
     }
 
     pub(super) async fn connect(&self) -> io::Result<TcpStream> {

@@ -70,7 +70,11 @@ impl<'a> Express<'a> {
                     return Ok(());
                 };
                 self.socket.begin_plain_exchange();
-                let closes = self.answer(rest, request, next, out).await;
+                let closes = match next {
+                    Next::Reply(closes) => self.send(&out).await.map(|()| closes),
+                    Next::Forward(permit) => self.forward(request, out, permit).await,
+                    Next::Wait(waiting) => Box::pin(self.wait(rest, request, out, waiting)).await,
+                };
                 self.socket.end_plain_exchange();
                 rest = &rest[request.length..];
                 if closes? {
@@ -111,30 +115,32 @@ impl<'a> Express<'a> {
         Some((plain.outline, next))
     }
 
-    /// Says whether the connection must close.
-    async fn answer(
+    async fn wait(
         &mut self,
         bytes: &[u8],
         request: Outline,
-        next: Next<'a>,
         mut out: Buffer,
+        waiting: Waiting<'a>,
     ) -> Result<bool, Gone> {
-        let permit = match next {
-            Next::Reply(closes) => return self.send(&out).await.map(|()| closes),
-            Next::Forward(permit) => permit,
-            Next::Wait(waiting) => {
-                self.socket.connection.set_queued(waiting.is_queued());
-                let entered = self.unless_gone(Box::pin(waiting.end())).await?;
-                self.socket.connection.set_queued(false);
-                match entered {
-                    Ok(permit) => permit,
-                    Err(refusal) => {
-                        let closes = self.refuse_late(bytes, refusal, &mut out)?;
-                        return self.send(&out).await.map(|()| closes);
-                    }
-                }
+        self.socket.connection.set_queued(waiting.is_queued());
+        let entered = self.unless_gone(pin!(waiting.end())).await?;
+        self.socket.connection.set_queued(false);
+        match entered {
+            Ok(permit) => self.forward(request, out, permit).await,
+            Err(refusal) => {
+                let closes = self.refuse_late(bytes, refusal, &mut out)?;
+                self.send(&out).await.map(|()| closes)
             }
-        };
+        }
+    }
+
+    /// Says whether the connection must close.
+    async fn forward(
+        &mut self,
+        request: Outline,
+        out: Buffer,
+        permit: Permit<'a>,
+    ) -> Result<bool, Gone> {
         match self.relay(request, out, permit).await? {
             Ok(closes) => Ok(closes),
             Err(problem) => {
@@ -174,15 +180,23 @@ impl<'a> Express<'a> {
         now: Moment,
         out: &mut Vec<u8>,
     ) -> bool {
-        let (status, mut body) = (problem.status(Dialect::Http), Buffer::small());
-        problem.write_body(Dialect::Http, &mut body);
+        let status = problem.status(Dialect::Http);
         let reason = status.canonical_reason().unwrap_or_default();
         push(out, &[b"HTTP/1.1 ", status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
         problem.fields(Dialect::Http, |name, value| push_field(out, name, value));
-        push_field(out, "content-length", itoa::Buffer::new().format(body.len()).as_bytes());
         push_date(out, now);
         let closes = self.announce_close(request, out);
-        push(out, &[b"\r\n", if request.is_head { b"" } else { &body }]);
+        problem.with_body(Dialect::Http, |pieces| {
+            let length: usize = pieces.iter().map(|piece| piece.len()).sum();
+            push(
+                out,
+                &[b"content-length: ", itoa::Buffer::new().format(length).as_bytes(), b"\r\n\r\n"],
+            );
+            pieces
+                .iter()
+                .filter(|_| !request.is_head)
+                .for_each(|piece| out.extend_from_slice(piece.as_bytes()));
+        });
         closes
     }
 
@@ -199,9 +213,11 @@ impl<'a> Express<'a> {
         self.socket.write_all(bytes).await.map_err(|_| Gone)
     }
 
-    async fn unless_gone<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Gone> {
-        let mut work = pin!(work);
-        poll_fn(|context| match work.as_mut().poll(context) {
+    async fn unless_gone<T>(
+        &mut self,
+        mut work: impl Future<Output = T> + Unpin,
+    ) -> Result<T, Gone> {
+        poll_fn(|context| match Pin::new(&mut work).poll(context) {
             Poll::Ready(result) => Poll::Ready(Ok(result)),
             Poll::Pending => self.socket.poll_gone(context).map(|()| Err(Gone)),
         })

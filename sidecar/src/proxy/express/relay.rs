@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -68,7 +68,7 @@ impl Express<'_> {
         };
         let answered = async {
             let mut app = match self
-                .within(began, patience, ask(proxy, &out, request.is_repeatable))
+                .within(began, patience, pin!(ask(proxy, &out, request.is_repeatable)))
                 .await?
             {
                 Ok(app) => app,
@@ -79,7 +79,9 @@ impl Express<'_> {
                 let heard = match self.hear(&mut app, request, &mut permit, &mut visit, &mut out) {
                     Ok(Heard::Final(begun)) => return Ok(Ok((app, begun))),
                     Ok(Heard::Interim) => Ok(self.send(&out).await?),
-                    Ok(Heard::Nothing) => self.within(began, patience, app.read_more()).await?,
+                    Ok(Heard::Nothing) => {
+                        self.within(began, patience, pin!(app.read_more())).await?
+                    }
                     Err(failure) => Err(failure),
                 };
                 if let Err(failure) = heard {
@@ -100,9 +102,8 @@ impl Express<'_> {
         &mut self,
         began: Moment,
         patience: Duration,
-        work: impl Future<Output = Result<T, Failure>>,
+        mut work: Pin<&mut impl Future<Output = Result<T, Failure>>>,
     ) -> Result<Result<T, Failure>, Gone> {
-        let mut work = pin!(work);
         poll_fn(|context| {
             if let Poll::Ready(result) = work.as_mut().poll(context) {
                 return Poll::Ready(Ok(result));
@@ -202,7 +203,7 @@ impl Express<'_> {
                 app.unread = if wants_large { Buffer::large() } else { Buffer::small() };
             }
             app.unread.clear();
-            let read = self.unless_gone(app.stream.read_buf(&mut *app.unread)).await?;
+            let read = self.unless_gone(pin!(app.stream.read_buf(&mut *app.unread))).await?;
             match read.map_err(|_| Gone)? {
                 0 if begun.framing == Framing::UntilClose => {
                     return self.send(b"0\r\n\r\n").await.map(|()| begun.closes);

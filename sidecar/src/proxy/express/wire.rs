@@ -7,10 +7,15 @@ use weir_limiter::Moment;
 
 const DATE_BYTES: usize = "Thu, 01 Jan 1970 00:00:00 GMT".len();
 
-pub(super) fn push(out: &mut Vec<u8>, pieces: &[&[u8]]) {
-    pieces.iter().for_each(|piece| out.extend_from_slice(piece));
+// Inlined, a piece of known length is a move or two, and not a call.
+#[inline(always)]
+pub(super) fn push<const N: usize>(out: &mut Vec<u8>, pieces: &[&[u8]; N]) {
+    for piece in pieces {
+        out.extend_from_slice(piece);
+    }
 }
 
+#[inline(always)]
 pub(super) fn push_field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
     push(out, &[name.as_bytes(), b": ", value, b"\r\n"]);
 }
