@@ -4,13 +4,13 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream, Stream, StreamExt};
 use hyper_util::service::TowerToHyperService;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::debug;
 use weir_protocol::wire::control_server::{Control, ControlServer};
@@ -45,7 +45,11 @@ pub struct Server {
     pub identity: Arc<Identity>,
 }
 
-type Outbox = mpsc::Sender<Result<wire::ToSidecar, Status>>;
+type Outgoing = BoxStream<'static, Result<wire::ToSidecar, Status>>;
+
+fn respond(messages: impl Stream<Item = ToSidecar> + Send + 'static) -> Response<Outgoing> {
+    Response::new(messages.map(|message| Ok(message.into_wire())).boxed())
+}
 
 /// Monotonic, so that a step of the wall clock can neither stall a budget nor refill it.
 fn now() -> Timestamp {
@@ -74,20 +78,21 @@ impl Server {
         }
     }
 
-    async fn speak(&self, attachment: &mut Attachment, outbox: Outbox) {
-        let Attachment { desired, shares, mail, .. } = attachment;
-        let mut sent: Option<Arc<Planned>> = None;
+    /// It ends with the session. A slow reader skips to the newest plan and shares.
+    fn speak(self, attachment: Attachment) -> impl Stream<Item = ToSidecar> {
         let mut authority = self.identity.watch_ca();
         // The pod may have been created under an earlier one.
         authority.mark_changed();
-        // A slow reader skips to the newest plan and shares.
-        while let Ok(room) = outbox.reserve().await {
+        let sent: Option<Arc<Planned>> = None;
+        stream::unfold(Box::new((self, attachment, authority, sent)), async |mut state| {
+            let (server, Attachment { desired, shares, mail, .. }, authority, sent) = &mut *state;
             let message = tokio::select! {
                 biased;
                 changed = desired.changed() => {
-                    let (Ok(()), Some(next)) = (changed, desired.borrow_and_update().clone()) else { return };
+                    changed.ok()?;
+                    let next = desired.borrow_and_update().clone()?;
                     let is_new = sent.replace(next.plan.clone()).is_none_or(|old| !Arc::ptr_eq(&old, &next.plan));
-                    ToSidecar::Push(self.push(next, is_new))
+                    ToSidecar::Push(server.push(next, is_new))
                 }
                 Ok(()) = shares.changed() => {
                     let (serial, shares) = shares.borrow_and_update().clone();
@@ -96,8 +101,8 @@ impl Server {
                 Ok(()) = authority.changed() => ToSidecar::Authority(authority.borrow_and_update().clone()),
                 Some(message) = mail.recv() => *message,
             };
-            room.send(Ok(message.into_wire()));
-        }
+            Some((message, state))
+        })
     }
 
     fn push(&self, next: Desired, is_new_plan: bool) -> Push {
@@ -127,14 +132,14 @@ impl Server {
 
     async fn attend(
         self,
-        mut attachment: Attachment,
+        session: SessionId,
+        mut desired: watch::Receiver<Option<Desired>>,
         inbox: Streaming<wire::FromSidecar>,
-        outbox: Outbox,
     ) {
-        let (session, mut role) = (attachment.session.clone(), self.role.clone());
+        let mut role = self.role.clone();
         tokio::select! {
-            () = self.speak(&mut attachment, outbox) => {}
             () = self.listen(&session, inbox) => {}
+            _session_ended = desired.wait_for(|_| false) => {}
             _ = role.wait_for(|role| *role != Role::Leader) => {}
         }
         self.fleet.lock().detach(&session);
@@ -143,7 +148,7 @@ impl Server {
 
 #[tonic::async_trait]
 impl Control for Server {
-    type AttachStream = ReceiverStream<Result<wire::ToSidecar, Status>>;
+    type AttachStream = Outgoing;
 
     async fn attach(
         &self,
@@ -155,12 +160,10 @@ impl Control for Server {
             header.and_then(|value| value.strip_prefix("Bearer ")).filter(|t| !t.is_empty());
         let token = token.ok_or_else(|| Status::unauthenticated("no bearer token"))?;
 
-        let (outbox, messages) = mpsc::channel(1);
         let role = self.role.borrow().clone();
         if let Role::Follower(leader) = role {
             let leader = leader.ok_or_else(|| Status::unavailable("no replica is leading yet"))?;
-            _ = outbox.try_send(Ok(ToSidecar::Leader(leader).into_wire()));
-            return Ok(Response::new(messages.into()));
+            return Ok(respond(stream::iter([ToSidecar::Leader(leader)])));
         }
         let pod = self.authenticator.identify(token).await?;
         let first = timeout(HELLO_TIMEOUT, inbox.message()).await.unwrap_or(Ok(None))?;
@@ -170,7 +173,8 @@ impl Control for Server {
         debug!(?pod, version = hello.version, "attached");
         let attachment = self.fleet.lock().attach(pod, hello);
         let attachment = attachment.ok_or_else(|| Status::unavailable("pod not seen yet"))?;
-        tokio::spawn(self.clone().attend(attachment, inbox, outbox));
-        Ok(Response::new(messages.into()))
+        let (session, desired) = (attachment.session.clone(), attachment.desired.clone());
+        tokio::spawn(self.clone().attend(session, desired, inbox));
+        Ok(respond(self.clone().speak(attachment)))
     }
 }

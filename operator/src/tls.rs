@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use arc_swap::ArcSwapOption;
+use futures::TryFutureExt;
 use hyper::body::{Body, Incoming};
 use hyper::service::Service;
 use hyper::{Request, Response};
@@ -201,16 +202,13 @@ pub(crate) async fn serve_each<S, B>(
             let _place = place;
             socket.set_nodelay(true)?;
             let handshake = Box::pin(TlsAcceptor::from(config).accept(socket));
-            let socket = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??;
+            // Boxed, since the connection's future has room for it several times over.
+            let socket = Box::new(tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??);
             let certificate =
                 socket.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
             let service = service(certificate);
             http.serve_connection(TokioIo::new(socket), service).await
         };
-        tokio::spawn(async move {
-            if let Err(error) = converse.await {
-                debug!(%error, %peer, "connection ended");
-            }
-        });
+        tokio::spawn(converse.map_err(move |error| debug!(%error, %peer, "connection ended")));
     }
 }

@@ -1,6 +1,7 @@
 //! What the operator and a sidecar tell each other: the control stream, and a pod's bootstrap.
 
 pub mod bootstrap;
+mod codec;
 mod document;
 pub mod inspect;
 mod message;

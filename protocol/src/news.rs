@@ -1,6 +1,7 @@
 //! News and shares on the wire. Lists are cut to their bounds, and numbers that make no sense dropped.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use weir_limiter::Tag;
@@ -22,6 +23,10 @@ fn duration(micros: u64) -> Duration {
     Duration::from_micros(micros).min(LONGEST)
 }
 
+fn is_same(a: &Arc<str>, b: &Arc<str>) -> bool {
+    Arc::ptr_eq(a, b) || a == b
+}
+
 pub(crate) fn amount(number: f64) -> f64 {
     if number > 0.0 { number.min(1e9) } else { 0.0 }
 }
@@ -34,17 +39,25 @@ pub(crate) fn shares(written: HashMap<String, f64>) -> BTreeMap<String, f64> {
 /// What a sidecar sends is cut to one batch. The operator merges many.
 pub(crate) fn from_wire(news: wire::News, is_from_sidecar: bool) -> News {
     let most = |bound| if is_from_sidecar { bound } else { usize::MAX };
-    let spend = |spend: wire::Spend| Spend {
-        limit: spend.limit.into(),
-        key: Tag(spend.key),
-        thousandths: spend.thousandths,
-        age: duration(spend.age_micros),
-    };
-    let pause = |pause: wire::Pause| Pause {
-        limit: pause.limit.into(),
-        key: Tag(pause.key),
-        wait: duration(pause.wait_micros),
-    };
+    let spends = news.spends.into_iter().flat_map(|columns| {
+        let limit = Arc::<str>::from(columns.limit);
+        let rows = columns.keys.into_iter().zip(columns.thousandths).zip(columns.ages_micros);
+        rows.map(move |((key, thousandths), age)| Spend {
+            limit: limit.clone(),
+            key: Tag(key),
+            thousandths,
+            age: duration(age),
+        })
+    });
+    let pauses = news.pauses.into_iter().flat_map(|columns| {
+        let limit = Arc::<str>::from(columns.limit);
+        let rows = columns.keys.into_iter().zip(columns.waits_micros);
+        rows.map(move |(key, wait)| Pause {
+            limit: limit.clone(),
+            key: Tag(key),
+            wait: duration(wait),
+        })
+    });
     let ban = |ban: wire::Ban| Ban {
         client: Tag(ban.client),
         length: duration(ban.micros),
@@ -52,9 +65,9 @@ pub(crate) fn from_wire(news: wire::News, is_from_sidecar: bool) -> News {
     };
     let vouch = |v: wire::Vouch| Vouch { session: Tag(v.session), length: duration(v.micros) };
     News {
-        spends: news.spends.into_iter().take(MAX_SPENDS).map(spend).collect(),
+        spends: spends.take(MAX_SPENDS).collect(),
         is_recap: news.is_recap,
-        pauses: news.pauses.into_iter().take(most(0)).map(pause).collect(),
+        pauses: pauses.take(most(0)).collect(),
         bans: news.bans.into_iter().take(most(MAX_BANS)).map(ban).collect(),
         vouches: news.vouches.into_iter().take(most(MAX_VOUCHES)).map(vouch).collect(),
         briefing: news.briefing.map(briefing),
@@ -82,16 +95,16 @@ fn briefing(briefing: wire::Briefing) -> Briefing {
 }
 
 pub(crate) fn to_wire(news: &News) -> wire::News {
-    let spend = |spend: &Spend| wire::Spend {
-        limit: spend.limit.to_string(),
-        key: spend.key.0,
-        thousandths: spend.thousandths,
-        age_micros: micros(spend.age),
+    let spends = |rows: &[Spend]| wire::Spends {
+        limit: rows[0].limit.to_string(),
+        keys: rows.iter().map(|spend| spend.key.0).collect(),
+        thousandths: rows.iter().map(|spend| spend.thousandths).collect(),
+        ages_micros: rows.iter().map(|spend| micros(spend.age)).collect(),
     };
-    let pause = |pause: &Pause| wire::Pause {
-        limit: pause.limit.to_string(),
-        key: pause.key.0,
-        wait_micros: micros(pause.wait),
+    let pauses = |rows: &[Pause]| wire::Pauses {
+        limit: rows[0].limit.to_string(),
+        keys: rows.iter().map(|pause| pause.key.0).collect(),
+        waits_micros: rows.iter().map(|pause| micros(pause.wait)).collect(),
     };
     let ban = |ban: &Ban| wire::Ban {
         client: ban.client.0,
@@ -107,9 +120,9 @@ pub(crate) fn to_wire(news: &News) -> wire::News {
     };
     let route = |&(route, cost): &(Tag, f32)| wire::RouteCost { route: route.0, cost };
     wire::News {
-        spends: news.spends.iter().map(spend).collect(),
+        spends: news.spends.chunk_by(|a, b| is_same(&a.limit, &b.limit)).map(spends).collect(),
         is_recap: news.is_recap,
-        pauses: news.pauses.iter().map(pause).collect(),
+        pauses: news.pauses.chunk_by(|a, b| is_same(&a.limit, &b.limit)).map(pauses).collect(),
         bans: news.bans.iter().map(ban).collect(),
         vouches: news.vouches.iter().map(vouch).collect(),
         briefing: news.briefing.as_ref().map(|briefing| wire::Briefing {

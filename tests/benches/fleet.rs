@@ -157,12 +157,11 @@ async fn measure(pods: usize) {
     let (endpoint, tokens): (Operator, Vec<String>) = serde_json::from_str(&line).unwrap();
     let operator =
         Arc::new((Connector::new(&endpoint).unwrap(), endpoint.address, Semaphore::new(64)));
-    let (seen, began) = (Arc::<Seen>::default(), Instant::now());
+    let seen = Arc::<Seen>::default();
     for (pod, token) in tokens.into_iter().enumerate() {
         tokio::spawn(be_sidecar(pod, operator.clone(), token, seen.clone()));
     }
     await_plans(&seen, pods).await;
-    let attaching = began.elapsed().as_secs_f64();
 
     tokio::time::sleep(Duration::from_secs(5)).await;
     let before = cpu_seconds(child.id());
@@ -174,10 +173,7 @@ async fn measure(pods: usize) {
     writeln!(child.stdin.as_mut().unwrap()).unwrap();
     let reached = await_plans(&seen, pods).await[pods * 99 / 100 - 1] - edited;
     let (policies, memory) = (pods / PODS_PER_POLICY, mebibytes(child.id(), "VmHWM"));
-    println!(
-        "| {pods} | {policies} | {cores:.2} | {memory:.0} MiB | {} ms | {attaching:.1} s |",
-        reached.as_millis()
-    );
+    println!("| {pods} | {policies} | {cores:.2} | {memory:.0} MiB | {} ms |", reached.as_millis());
     drop(child.stdin.take());
     child.wait().unwrap();
 }
@@ -190,10 +186,8 @@ fn main() {
         return runtime.unwrap().block_on(be_operator(pods.parse().unwrap()));
     }
     let given: Vec<usize> = std::env::args().filter_map(|argument| argument.parse().ok()).collect();
-    println!(
-        "| Sidecars | Policies | Cores | Peak memory | An edit of all reaches 99% | All attached |"
-    );
-    println!("|---|---|---|---|---|---|");
+    println!("| Sidecars | Policies | Cores | Peak memory | An edit of all reaches 99% |");
+    println!("|---|---|---|---|---|");
     for pods in if given.is_empty() { vec![500, 1000, 2500, 5000] } else { given } {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(measure(pods));

@@ -48,6 +48,8 @@ enum Rule {
 
 #[derive(Debug)]
 struct Book {
+    /// All of its pauses share it, so that they can be grouped by its address.
+    name: Arc<str>,
     limit: Limit,
     rule: Rule,
     accounts: Table<Account>,
@@ -146,15 +148,15 @@ impl Accounts {
                     *accounts.entry(slot, |kept| rule.spent(kept, now)) =
                         Account { paused_until: Moment::default(), ..account.clone() };
                 }
-                Book { limit: limit.clone(), rule, accounts }
+                Book { name: limit.name.as_str().into(), limit: limit.clone(), rule, accounts }
             });
-            self.books.insert(limit.name.as_str().into(), book);
+            self.books.insert(book.name.clone(), book);
         }
     }
 
     /// `witness` numbers the pod, from 1. Returns what the pods must be told of this key, if anything.
     pub fn record(&mut self, spend: &Spend, witness: u64, now: Moment) -> Option<Pause> {
-        let Book { limit, rule, accounts } = self.books.get_mut(&spend.limit)?;
+        let Book { name, limit, rule, accounts } = self.books.get_mut(&spend.limit)?;
         // No pod that keeps the limit itself can have spent more since it last spoke.
         let most = Cost::of(2.0 * burst(limit)).thousandths().min(i64::MAX as u64) as i64;
         let thousandths = spend.thousandths.clamp(-most, most);
@@ -179,7 +181,7 @@ impl Accounts {
         let is_due = (is_near || !wait.is_zero()) && now.since(account.told_at) >= REMIND_EVERY;
         (wait.abs_diff(told) > SLACK || is_due).then(|| {
             (account.paused_until, account.told_at) = (now + wait, now);
-            Pause { limit: spend.limit.clone(), key: spend.key, wait }
+            Pause { limit: name.clone(), key: spend.key, wait }
         })
     }
 

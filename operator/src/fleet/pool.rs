@@ -235,7 +235,9 @@ impl Pool {
         if now >= self.next_batch && !self.untold.is_empty() {
             self.next_batch = now + NEWS_GAP;
             self.untold_pauses.clear();
-            let news = std::mem::take(&mut self.untold);
+            let mut news = std::mem::take(&mut self.untold);
+            // On the wire, a run of one limit's pauses shares its name.
+            news.pauses.sort_by_key(|pause| pause.limit.as_ptr());
             self.tell(news, |_| true);
         }
     }
