@@ -14,6 +14,8 @@ pub const POD_V6: &str = "[2001:db8::1]";
 /// The outside has `192.0.2.N` and `2001:db8:0:N::1`, for each of these.
 pub const CLIENTS: std::ops::RangeInclusive<u8> = 10..=15;
 
+const LINKS: [&str; 2] = ["02:00:00:00:00:01", "02:00:00:00:00:02"];
+
 pub struct Hosts {
     names: [String; 2],
     children: Vec<Child>,
@@ -33,7 +35,10 @@ impl Hosts {
         let hosts = Self { names, children: Vec::new() };
         let [pod, outside] = &hosts.names;
         hosts.names.iter().for_each(|name| ip(&format!("netns add {name}")));
-        ip(&format!("link add eth0 netns {pod} type veth peer eth0 netns {outside}"));
+        let [near, far] = LINKS;
+        ip(&format!(
+            "link add eth0 address {near} netns {pod} type veth peer eth0 address {far} netns {outside}"
+        ));
         ip(&format!("-n {pod} address add {POD}/24 dev eth0"));
         ip(&format!("-n {pod} address add 2001:db8::1/48 dev eth0 nodad"));
         for client in CLIENTS {
@@ -42,6 +47,21 @@ impl Hosts {
         }
         for (name, link) in hosts.names.iter().flat_map(|name| [(name, "lo"), (name, "eth0")]) {
             ip(&format!("-n {name} link set {link} up"));
+        }
+        // A new link takes seconds to find its neighbours, which would look like dropped packets.
+        for (side, name) in hosts.names.iter().enumerate() {
+            let addresses = match side {
+                0 => CLIENTS
+                    .flat_map(|n| [format!("192.0.2.{n}"), format!("2001:db8:0:{n}::1")])
+                    .collect(),
+                _ => vec![POD.into(), "2001:db8::1".to_string()],
+            };
+            for address in addresses {
+                ip(&format!(
+                    "-n {name} neighbour add {address} lladdr {} dev eth0",
+                    LINKS[1 - side]
+                ));
+            }
         }
         hosts
     }

@@ -15,6 +15,7 @@ pid FOLDER/nginx.pid;
 events { worker_connections 16; }
 http {
   access_log off;
+  server { listen unix:FOLDER/inner; return 200 "$request_method $content_length"; }
   client_body_temp_path FOLDER/body;
   client_max_body_size 20m;
   large_client_header_buffers 4 64k;
@@ -28,6 +29,8 @@ http {
     location /who { return 200 "$http_x_forwarded_for"; }
     location /empty { return 204; }
     location /moved { return 302 http://shop.example/elsewhere; }
+    # Proxying makes it read the body first. An earlier answer resets the stream, and curl may fail.
+    location /read { proxy_pass http://unix:FOLDER/inner; }
     location /locked { return 401; }
     location /trailed { add_header Trailer X-Sum; add_trailer X-Sum 7; return 200 "ok"; }
   }
@@ -84,7 +87,7 @@ fn curl_sees_the_same_in_each_version_of_http() {
                 &["-H", "X-Test: é", "-H", &cookie],
                 "GET /echo/a%2Fb//../c?q=%20&r shop é",
             ),
-            ("/echo", &["-X", "PATCH", "-d", "small"], "PATCH"),
+            ("/read", &["-X", "PATCH", "-d", "small"], "PATCH 5"),
             ("/echo", &["-X", "OPTIONS"], "OPTIONS"),
             ("/empty", &[], "204"),
             ("/moved", &[], "302"),

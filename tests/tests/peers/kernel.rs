@@ -106,8 +106,6 @@ fn new_connections_are_held_to_their_rate_by_the_kernel_or_else_by_the_sidecar()
             statuses(&hosts, client, is_ipv6, "8080/?[1-5]", &["-H", "Connection: close"])
         };
         for is_ipv6 in [false, true] {
-            // A new link takes a moment to find its neighbours.
-            await_status(&hosts, 15, is_ipv6, "200");
             assert_eq!(five(13, is_ipv6), ["200", "200", "200", DROPPED, DROPPED]);
         }
         assert_eq!(five(11, false), ["200"; 5]);
