@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::plan::{Algorithm, Cpu, Dimension, Mode, PAGE_LOAD};
+use crate::plan::{Algorithm, Dimension, Mode, PAGE_LOAD};
 use crate::{LimitReport, NormalUser, Plan, Refuser, Report};
 
 /// In seconds: how long advice stays, and how far back episodes and states are counted.
@@ -124,10 +124,8 @@ impl Advisor {
             );
             found.push((Topic::UntrustedProxy, text));
         }
-        let threshold = match plan.feedback.cpu_above {
-            Cpu::Cores(cores) => cores,
-            Cpu::Share(share) => share * cpu_limit.unwrap_or(report.node_cores.into()),
-        };
+        let threshold =
+            plan.feedback.cpu_above.cores(cpu_limit.unwrap_or(report.node_cores.into()));
         let has_rate =
             |limit: &&LimitReport| !["deny", "behavior", "challenge"].contains(&&*limit.name);
         let worst = report.limits.iter().filter(has_rate).max_by_key(|limit| limit.refused);

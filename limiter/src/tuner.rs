@@ -131,10 +131,7 @@ impl Tuner {
     }
 
     fn signals(&mut self, feedback: &Feedback, report: &Report, cpu_limit: Option<f64>) -> Signals {
-        let threshold = match feedback.cpu_above {
-            Cpu::Cores(cores) => cores,
-            Cpu::Share(share) => share * cpu_limit.unwrap_or(report.node_cores.into()),
-        };
+        let threshold = feedback.cpu_above.cores(cpu_limit.unwrap_or(report.node_cores.into()));
         let cpu = report.cpu.filter(|_| threshold > 0.0).map(|cores| cores / threshold);
         let latency = report.latency.unwrap_or_default();
         if report.latency.is_some() && cpu.is_some_and(|load| load < RECOVER_BELOW) {

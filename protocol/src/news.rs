@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use weir_limiter::Tag;
 use weir_limiter::fleet::{Ban, Baseline, Briefing, News, Pause, Regular, Spend, Vouch};
-use weir_limiter::fleet::{MAX_BANS, MAX_REGULARS, MAX_SPENDS, MAX_VOUCHES};
+use weir_limiter::fleet::{MAX_BANS, MAX_REGULARS, MAX_ROUTES, MAX_SPENDS, MAX_VOUCHES};
 
 use crate::wire;
 
 /// Beyond the longest period of a limit, and its deepest debt.
 const LONGEST: Duration = Duration::from_secs(11 * 366 * 86_400);
 const MAX_BUDGETS: usize = 129;
-const MAX_ROUTES: usize = 512;
 
 fn micros(duration: Duration) -> u64 {
     duration.min(LONGEST).as_micros() as u64

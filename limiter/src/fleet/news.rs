@@ -10,6 +10,8 @@ pub const MAX_SPENDS: usize = 384;
 pub const MAX_BANS: usize = 512;
 pub const MAX_VOUCHES: usize = 512;
 pub const MAX_REGULARS: usize = 1536;
+/// In a [`Baseline`]: the most used ones.
+pub const MAX_ROUTES: usize = 512;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct News {

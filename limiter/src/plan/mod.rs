@@ -353,6 +353,16 @@ pub enum Cpu {
     Cores(f64),
 }
 
+impl Cpu {
+    /// `whole` is the cores that a share is of.
+    pub fn cores(self, whole: f64) -> f64 {
+        match self {
+            Self::Share(share) => share * whole,
+            Self::Cores(cores) => cores,
+        }
+    }
+}
+
 /// What feedback has done to a plan: the fractions of its pod rate and burst that are in force.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tuning {

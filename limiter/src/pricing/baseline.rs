@@ -2,11 +2,8 @@
 
 use super::route_keys::UNSEEN;
 use super::{CALM_MEMORY, DEAREST, FIRST_ANSWERS, Pricing, ROUTE_SAMPLES, Route};
-use crate::fleet::Baseline;
+use crate::fleet::{Baseline, MAX_ROUTES};
 use crate::{Moment, Seed};
-
-/// The most used ones.
-const MAX_ROUTES: usize = 512;
 
 impl Pricing {
     pub(crate) fn baseline(&self, seed: &Seed) -> Option<Baseline> {

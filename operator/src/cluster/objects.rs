@@ -43,12 +43,16 @@ pub(super) fn r#override(object: DynamicObject) -> OverrideObject {
 
 pub(super) fn pod(pod: Pod) -> PodObject {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    let sidecar =
-        match (pod.spec.as_ref().and_then(sidecar), pod.annotations().get(SKIPPED_ANNOTATION)) {
-            (Some(sidecar), _) => Injection::Present(sidecar),
-            (None, Some(why)) => Injection::Skipped(why.chars().take(256).collect()),
-            (None, None) => Injection::Absent,
-        };
+    let bootstrap = pod.spec.as_ref().and_then(bootstrap);
+    let is_denied_kernel_drop =
+        bootstrap.as_ref().is_some_and(|b| b.kernel_drop == Some(KernelDrop::Forbidden));
+    let sidecar = match (bootstrap, pod.annotations().get(SKIPPED_ANNOTATION)) {
+        (Some(Bootstrap { capture, ports, sees_app, .. }), _) => {
+            Injection::Present(Sidecar { capture, ports, sees_app })
+        }
+        (None, Some(why)) => Injection::Skipped(why.chars().take(256).collect()),
+        (None, None) => Injection::Absent,
+    };
     PodObject {
         id: pod_id(&pod),
         name: pod.name_any(),
@@ -56,11 +60,7 @@ pub(super) fn pod(pod: Pod) -> PodObject {
         is_ready: conditions
             .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
         cpu_limit: pod.spec.as_ref().and_then(app_cpu_limit),
-        is_denied_kernel_drop: pod
-            .spec
-            .as_ref()
-            .and_then(bootstrap)
-            .is_some_and(|b| b.kernel_drop == Some(KernelDrop::Forbidden)),
+        is_denied_kernel_drop,
         workload: workload(&pod),
         cpu_requests: (pod.spec.as_ref().filter(|_| matches!(sidecar, Injection::Present(_))))
             .map(cpu_requests)
@@ -122,11 +122,6 @@ fn bootstrap(spec: &PodSpec) -> Option<Bootstrap> {
     let container = spec.init_containers.iter().flatten().find(|c| c.name == SIDECAR_NAME)?;
     let variable = container.env.iter().flatten().find(|v| v.name == BOOTSTRAP_VARIABLE)?;
     serde_json::from_str(variable.value.as_ref()?).ok()
-}
-
-fn sidecar(spec: &PodSpec) -> Option<Sidecar> {
-    let Bootstrap { capture, ports, sees_app, .. } = bootstrap(spec)?;
-    Some(Sidecar { capture, ports, sees_app })
 }
 
 /// What all of the processes that the sidecar counts may use together. Never the request.

@@ -12,10 +12,7 @@ const TOLERANCE: f64 = 1.1;
 fn trigger(target: &CpuTarget, pod: &PodObject) -> Option<f64> {
     let is_counted = |name: &String| target.container.as_ref().is_none_or(|only| only == name);
     let requests = pod.cpu_requests.iter().filter(|(name, _)| is_counted(name));
-    let cores = match target.amount {
-        Cpu::Cores(cores) => cores,
-        Cpu::Share(share) => share * requests.map(|(_, cores)| cores).sum::<f64>(),
-    };
+    let cores = target.amount.cores(requests.map(|(_, cores)| cores).sum());
     Some(cores * TOLERANCE).filter(|cores| *cores > 0.0)
 }
 

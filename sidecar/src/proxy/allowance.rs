@@ -5,6 +5,13 @@ use weir_limiter::plan::Headers;
 
 use super::line::Line;
 
+/// A quoted name with two parameters.
+#[inline(always)]
+fn item(name: &str, (first, a): (&str, u32), (second, b): (&str, u32)) -> Line {
+    let (mut digits, mut more) = (itoa::Buffer::new(), itoa::Buffer::new());
+    Line::of(["\"", name, "\";", first, "=", digits.format(a), ";", second, "=", more.format(b)])
+}
+
 /// Calls `field` with each name and value. A limit's name needs no escaping.
 ///
 /// The IETF fields are lists, so the app's own stay beside them. The old ones are left to an app
@@ -15,27 +22,10 @@ pub(super) fn fields(
     has: impl Fn(&str) -> bool,
     mut field: impl FnMut(&'static str, &[u8]),
 ) {
-    let (mut digits, mut more) = (itoa::Buffer::new(), itoa::Buffer::new());
     match style {
         Headers::Ietf => {
-            let policy = Line::of([
-                "\"",
-                limit,
-                "\";q=",
-                digits.format(*count),
-                ";w=",
-                more.format(*seconds),
-            ]);
-            field("ratelimit-policy", policy.as_bytes());
-            let state = Line::of([
-                "\"",
-                limit,
-                "\";r=",
-                digits.format(*remaining),
-                ";t=",
-                more.format(*reset),
-            ]);
-            field("ratelimit", state.as_bytes());
+            field("ratelimit-policy", item(limit, ("q", *count), ("w", *seconds)).as_bytes());
+            field("ratelimit", item(limit, ("r", *remaining), ("t", *reset)).as_bytes());
         }
         Headers::Legacy if !has("x-ratelimit-limit") => {
             let numbers = [
@@ -43,9 +33,9 @@ pub(super) fn fields(
                 ("x-ratelimit-remaining", remaining),
                 ("x-ratelimit-reset", reset),
             ];
-            numbers
-                .into_iter()
-                .for_each(|(name, number)| field(name, digits.format(*number).as_bytes()));
+            numbers.into_iter().for_each(|(name, number)| {
+                field(name, itoa::Buffer::new().format(*number).as_bytes())
+            });
         }
         Headers::Legacy | Headers::None => {}
     }
