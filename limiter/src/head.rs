@@ -7,7 +7,7 @@ use http::{HeaderName, Version};
 #[derive(Clone, Copy, Debug)]
 pub enum Head<'a> {
     Parsed(&'a Parts),
-    /// HTTP/1.1, still in the buffer that it was read into.
+    /// Still in the buffer that it was read into.
     Raw(&'a RawHead<'a>),
 }
 
@@ -16,7 +16,14 @@ pub struct RawHead<'a> {
     pub method: &'a str,
     pub path: &'a str,
     pub query: Option<&'a str>,
+    /// In HTTP/2 they begin with `:scheme` and any `:authority`, in either order.
     pub fields: &'a [httparse::Header<'a>],
+}
+
+impl<'a> RawHead<'a> {
+    fn pseudo_fields(&self) -> impl Iterator<Item = &'a httparse::Header<'a>> {
+        self.fields.iter().take_while(|field| field.name.starts_with(':'))
+    }
 }
 
 impl<'a> From<&'a Parts> for Head<'a> {
@@ -49,15 +56,24 @@ impl<'a> Head<'a> {
     }
 
     pub(crate) fn is_http2(self) -> bool {
-        matches!(self, Self::Parsed(parts) if parts.version == Version::HTTP_2)
+        match self {
+            Self::Parsed(parts) => parts.version == Version::HTTP_2,
+            Self::Raw(raw) => raw.pseudo_fields().next().is_some(),
+        }
     }
 
     /// Perhaps with a port.
     pub(crate) fn host(self) -> Option<&'a str> {
-        match self {
-            Self::Parsed(parts) if parts.uri.host().is_some() => parts.uri.host(),
-            _ => str::from_utf8(self.values(&HOST).next()?).ok().filter(|host| host.is_ascii()),
-        }
+        let authority = match self {
+            Self::Parsed(parts) => parts.uri.host().map(str::as_bytes),
+            Self::Raw(raw) => raw
+                .pseudo_fields()
+                .find(|field| field.name == ":authority")
+                .map(|field| field.value),
+        };
+        let host =
+            authority.filter(|host| !host.is_empty()).or_else(|| self.values(&HOST).next())?;
+        str::from_utf8(host).ok().filter(|host| host.is_ascii())
     }
 
     /// Each line of a header, in order.
@@ -75,7 +91,7 @@ impl<'a> Head<'a> {
     pub(crate) fn for_each_name(self, mut act: impl FnMut(&[u8])) {
         let fields = match self {
             Self::Parsed(parts) => return parts.headers.keys().for_each(|name| act(name.as_ref())),
-            Self::Raw(raw) => raw.fields,
+            Self::Raw(raw) => &raw.fields[raw.pseudo_fields().count()..],
         };
         for (index, field) in fields.iter().enumerate() {
             if !fields[..index].iter().any(|earlier| earlier.name.eq_ignore_ascii_case(field.name))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::Guard;
+use http::HeaderName;
 
 use crate::caller::VOUCH_HEADER;
 use crate::key::HashedKey;
@@ -37,10 +38,8 @@ pub struct HeaderTerms(pub(crate) Guard<Arc<Rules>>);
 
 impl HeaderTerms {
     /// Whether the app speaks to Weir by it. Neither side may show such a header to the other.
-    pub fn is_private(&self, name: &str) -> bool {
-        let mut costs = self.0.routes().iter().filter_map(|route| route.cost_header());
-        name.eq_ignore_ascii_case(VOUCH_HEADER.as_str())
-            || costs.any(|cost| name.eq_ignore_ascii_case(cost.as_str()))
+    pub fn is_private(&self, name: &(impl AsRef<[u8]> + ?Sized)) -> bool {
+        self.0.private_headers().any(|private| name.as_ref().eq_ignore_ascii_case(private.as_ref()))
     }
 
     /// How callers are told of their [`Allowance`](crate::Allowance).
@@ -60,6 +59,12 @@ pub enum Hold {
 }
 
 impl Rules {
+    /// Those by which the app speaks to Weir.
+    pub(crate) fn private_headers(&self) -> impl Iterator<Item = &HeaderName> {
+        static VOUCH: HeaderName = VOUCH_HEADER;
+        self.routes().iter().filter_map(|route| route.cost_header()).chain([&VOUCH])
+    }
+
     /// Spends from the peer's bucket of new connections, if it has one.
     pub(crate) fn admit_connection(&self, terms: &PeerTerms, seed: &Seed, now: Moment) -> bool {
         let key = || HashedKey::of_subscriber(terms.subscriber, terms.subscriber, seed);

@@ -96,8 +96,13 @@ impl Part {
     }
 
     pub(crate) fn grow_to(&mut self, size: usize) {
-        if size > self.size {
-            self.gauge.0.fetch_add(size - self.size, Relaxed);
+        self.resize(size.max(self.size));
+    }
+
+    pub(crate) fn resize(&mut self, size: usize) {
+        if size != self.size {
+            // It wraps around to take away.
+            self.gauge.0.fetch_add(size.wrapping_sub(self.size), Relaxed);
             self.size = size;
         }
     }
@@ -105,7 +110,7 @@ impl Part {
 
 impl Drop for Part {
     fn drop(&mut self) {
-        self.gauge.0.fetch_sub(self.size, Relaxed);
+        self.resize(0);
     }
 }
 
@@ -119,6 +124,8 @@ pub(crate) struct SlowClients {
     pub(crate) head_starts: Gauge,
     /// Bytes of bodies that have been taken in.
     pub(crate) buffered: Gauge,
+    /// Bytes that HTTP/2 holds for slow receivers.
+    pub(crate) piped: Gauge,
     /// When a body last came too slowly, and when slow clients last held up the app.
     last_slow_body: Mutex<Option<Instant>>,
     last_hold: Mutex<Option<Instant>>,
@@ -130,9 +137,18 @@ fn is_within(span: Duration, at: &Mutex<Option<Instant>>, now: Instant) -> bool 
 
 impl SlowClients {
     pub(crate) fn new(admission: Arc<Admission>) -> Self {
-        let (holders, senders, head_starts, buffered, last_slow_body, last_hold) =
+        let (holders, senders, head_starts, buffered, piped, last_slow_body, last_hold) =
             Default::default();
-        Self { admission, holders, senders, head_starts, buffered, last_slow_body, last_hold }
+        Self {
+            admission,
+            holders,
+            senders,
+            head_starts,
+            buffered,
+            piped,
+            last_slow_body,
+            last_hold,
+        }
     }
 
     pub(crate) fn is_frugal(&self) -> bool {

@@ -336,8 +336,7 @@ impl<W> Gate<W> {
 
     /// Removes the headers by which the app speaks to Weir. Neither side may show them to the other.
     pub fn strip_private_headers(&self, headers: &mut HeaderMap) {
-        headers.remove(VOUCH_HEADER);
-        for name in self.rules.load().routes().iter().filter_map(|route| route.cost_header()) {
+        for name in self.rules.load().private_headers() {
             headers.remove(name);
         }
     }

@@ -29,6 +29,8 @@ pub(super) struct Activity {
     pub(super) head: HeadScan,
     /// All that came after that head. It may hold pipelined ones.
     ahead: HeadScan,
+    /// The bytes of an HTTP/2 head that has begun.
+    pub(super) unfinished_block: usize,
     pub(super) head_began: Option<Instant>,
     /// The size that its read buffer has grown to, beyond the usual.
     pub(super) buffer: Part,
@@ -65,6 +67,7 @@ impl Activity {
             is_quiet_anew: false,
             head: HeadScan::default(),
             ahead: HeadScan::default(),
+            unfinished_block: 0,
             head_began: None,
             buffer,
             is_write_blocked: false,
@@ -82,7 +85,7 @@ impl Activity {
     }
 
     pub(super) fn is_reading_head(&self) -> bool {
-        self.open == 0 && self.head.has_begun()
+        self.open == 0 && self.head.has_begun() || self.unfinished_block > 0
     }
 
     /// Between two HTTP/1 requests, with nothing of either on the way.

@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::Request;
 use hyper::body::{Body, Incoming};
-use hyper::server::conn::{http1, http2};
+use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
@@ -56,7 +56,7 @@ impl Supervisor<'_> {
             _ if self.connection.is_cut.load(Relaxed) => Poll::Ready(Order::Drop),
             Poll::Ready(Alarm::Gone) => Poll::Ready(Order::Drop),
             Poll::Ready(Alarm::Cut(cut)) => {
-                server.note_cut(cut, self.connection.peer().address);
+                self.connection.note_cut(cut);
                 Poll::Ready(Order::Drop)
             }
             Poll::Pending if self.is_closing || !server.is_draining.load(Relaxed) => Poll::Pending,
@@ -88,29 +88,38 @@ impl Supervisor<'_> {
         .await
     }
 
-    /// True if the socket has a request for hyper, and false at its end.
-    async fn serve_plain(&mut self, proxy: &Proxy, socket: &mut Socket) -> bool {
-        let is_closing = AtomicBool::new(self.is_closing);
-        let mut serving = pin!(proxy.serve_plain(socket, &is_closing));
+    /// Drives `serving`, which heeds `is_closing`. `None` if the connection is to be dropped.
+    async fn watch<T>(
+        &mut self,
+        is_closing: &AtomicBool,
+        mut serving: Pin<&mut impl Future<Output = T>>,
+    ) -> Option<T> {
         poll_fn(|context| {
             loop {
-                if let Poll::Ready(needs_hyper) = serving.as_mut().poll(context) {
-                    return Poll::Ready(needs_hyper && !self.is_closing);
+                if let Poll::Ready(served) = serving.as_mut().poll(context) {
+                    return Poll::Ready(Some(served));
                 }
                 match ready!(self.poll_order(context)) {
                     Order::Close => is_closing.store(true, Relaxed),
-                    Order::Drop => return Poll::Ready(false),
+                    Order::Drop => return Poll::Ready(None),
                 }
             }
         })
         .await
     }
+
+    /// True if the socket has a request for hyper, and false at its end.
+    async fn serve_plain(&mut self, proxy: &Proxy, socket: &mut Socket) -> bool {
+        let is_closing = AtomicBool::new(self.is_closing);
+        let needs_hyper =
+            self.watch(&is_closing, pin!(proxy.serve_plain(socket, &is_closing))).await;
+        needs_hyper == Some(true) && !self.is_closing
+    }
 }
 
 impl Connection {
     fn should_rest(&self) -> bool {
-        let activity = self.activity.lock();
-        !activity.is_http2 && activity.is_at_rest()
+        self.activity.lock().is_at_rest()
     }
 }
 
@@ -184,8 +193,10 @@ impl Server {
             Box::pin(async move { Ok::<_, Infallible>(proxy.handle(exchange, request).await) })
         });
         if is_http2 {
-            let mut serving = Box::new(self.http2.serve_connection(TokioIo::new(socket), service));
-            supervisor.drive(&mut *serving, http2::Connection::graceful_shutdown).await;
+            let is_closing = AtomicBool::new(false);
+            supervisor
+                .watch(&is_closing, Box::pin(proxy.serve_http2(&mut socket, &is_closing)).as_mut())
+                .await;
             return;
         }
         while supervisor.serve_plain(&proxy, &mut socket).await {

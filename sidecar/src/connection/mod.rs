@@ -19,13 +19,15 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use weir_limiter::PeerTerms;
+use weir_limiter::plan::Connections;
 
 use self::activity::Activity;
 pub(crate) use self::activity::UNSENT_BYTES;
 use self::roster::Entry;
 pub(crate) use self::serve::{MAX_STREAMS, Server};
 pub(crate) use self::socket::{Socket, poll_read_sparingly};
-use crate::proxy::Http2Link;
+use crate::load::Cut;
+use crate::slow::Part;
 
 /// hyper's first read buffer.
 const USUAL_BUFFER_BYTES: usize = 8 << 10;
@@ -41,7 +43,6 @@ pub(crate) struct Connection {
     is_late: bool,
     /// The socket's peer, or the one that a trusted PROXY header names.
     peer: OnceLock<Peer>,
-    pub(crate) http2: Http2Link,
     activity: Mutex<Activity>,
     /// Requests that are waiting for their body to trickle in.
     taking_in: AtomicU32,
@@ -56,14 +57,13 @@ pub(crate) struct Peer {
     pub(crate) text: String,
 }
 
-/// A request, from its head to the end of its response.
+/// An HTTP/1 request, from its head to the end of its response.
 pub(crate) struct Exchange {
     pub(crate) connection: Arc<Connection>,
     /// Its head had a `Content-Length`, whether or not hyper kept that.
     pub(crate) had_length: bool,
     /// To be set once all of its body, if it has one, has been read.
     pub(crate) body_is_read: Option<Arc<AtomicBool>>,
-    _stream: Option<crate::slow::Part>,
 }
 
 /// Marks a connection as one that trickles, until dropped.
@@ -82,12 +82,42 @@ impl Connection {
         let mut activity = self.activity.lock();
         activity.open += 1;
         activity.has_been_served = true;
-        activity.may_half_close = !activity.is_http2;
+        activity.may_half_close = true;
         let had_length = activity.take_head();
-        let stream = activity.is_http2.then(|| self.server.streams.take(1));
         let body_is_read = has_body.then(Arc::default);
         activity.body_is_read.clone_from(&body_is_read);
-        Exchange { connection: self.clone(), had_length, body_is_read, _stream: stream }
+        Exchange { connection: self.clone(), had_length, body_is_read }
+    }
+
+    pub(crate) fn terms(&self) -> &Connections {
+        &self.terms.connections
+    }
+
+    /// Its part in the HTTP/2 streams of all connections, which starts empty.
+    pub(crate) fn count_streams(&self) -> Part {
+        self.server.streams.take(0)
+    }
+
+    /// How an HTTP/2 connection stands, and whether it had a stream open or a new head since the last call.
+    pub(crate) fn note_streams(
+        &self,
+        open: usize,
+        had_open: bool,
+        had_head: bool,
+        unfinished_head: usize,
+    ) {
+        let mut activity = self.activity.lock();
+        (activity.open, activity.unfinished_block) = (open as u32, unfinished_head);
+        activity.has_been_served |= had_head;
+        activity.is_quiet_anew |= open == 0 && (had_open || had_head);
+        activity.buffer.resize(unfinished_head.saturating_sub(USUAL_BUFFER_BYTES));
+        if had_head || unfinished_head == 0 {
+            activity.head_began = None;
+        }
+    }
+
+    pub(crate) fn note_cut(&self, cut: Cut) {
+        self.server.note_cut(cut, self.peer().address);
     }
 
     /// All HTTP/2 streams together are held to the cap on connections.
@@ -97,8 +127,7 @@ impl Connection {
 
     /// A request that waits in the queue gives up its place as soon as its caller closes.
     pub(crate) fn set_queued(&self, is_queued: bool) {
-        let mut activity = self.activity.lock();
-        activity.may_half_close = !is_queued && !activity.is_http2;
+        self.activity.lock().may_half_close = !is_queued;
     }
 
     pub(crate) fn mark_taking_in(&self) -> TakingIn<'_> {
@@ -123,7 +152,7 @@ impl Connection {
             // They would land in the middle of an earlier response.
             activity.interim.clear();
         }
-        !activity.is_http2 && self.is_retired()
+        self.is_retired()
     }
 
     /// The pod is terminating, so no connection is kept alive.
@@ -143,7 +172,7 @@ impl Exchange {
     pub(crate) fn must_flush_first(&self) -> bool {
         self.connection.server.slow.is_frugal() && {
             let mut activity = self.connection.activity.lock();
-            activity.awaits_flush = activity.holds_frame && !activity.is_http2;
+            activity.awaits_flush = activity.holds_frame;
             activity.awaits_flush
         }
     }

@@ -8,6 +8,8 @@ use ppp::{v1, v2};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
+use crate::proxy::is_token;
+
 const HTTP2: &[u8] = b"PRI * HTTP/2.0\r\n";
 const PROXY_1: &[u8] = b"PROXY ";
 const PROXY_2: &[u8] = v2::PROTOCOL_PREFIX;
@@ -84,9 +86,8 @@ fn protocol(bytes: &[u8]) -> Parsed<bool> {
     if bytes.starts_with(PROXY_1) || bytes.starts_with(&PROXY_2[..5]) {
         return Err(Foreign("a PROXY header, though client.proxyProtocol is Disabled"));
     }
-    let is_token = |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
     let line = bytes.trim_ascii_start();
-    match (line.iter().position(|byte| !is_token(byte)), line) {
+    match (line.iter().position(|byte| !is_token(*byte)), line) {
         (_, [0x16, ..]) => Err(Foreign("TLS")),
         (Some(end @ 1..), _) if line[end] == b' ' => Ok(Some(false)),
         (None, _) if bytes.len() < MAX_METHOD_BYTES => Ok(None),

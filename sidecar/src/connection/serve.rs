@@ -4,8 +4,7 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use hyper::server::conn::{http1, http2};
-use hyper_util::rt::TokioExecutor;
+use hyper::server::conn::http1;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::time::Instant;
@@ -25,8 +24,6 @@ use crate::sampled_log::SampledLog;
 use crate::slow::{Gauge, SlowClients};
 
 pub(crate) const MAX_STREAMS: u32 = 256;
-/// Streams that a client resets before they are served. Past this its connection is closed.
-const MAX_PENDING_RESETS: usize = 32;
 /// For the admin port, the control stream and files.
 const SPARE_DESCRIPTORS: u64 = 32;
 
@@ -47,7 +44,6 @@ pub(crate) struct Server {
     /// A third of the descriptors are left for connections to the app.
     most_by_descriptors: usize,
     pub(super) http1: http1::Builder,
-    pub(super) http2: http2::Builder<TokioExecutor>,
     pub(super) foreign_log: SampledLog,
     cut_log: SampledLog,
 }
@@ -67,15 +63,6 @@ impl Server {
             .max_header_size(MAX_HEAD_BYTES)
             .max_headers(MAX_HEADERS)
             .preserve_header_case(true);
-        let mut http2 = http2::Builder::new(TokioExecutor::new());
-        http2
-            .max_concurrent_streams(MAX_STREAMS)
-            .max_pending_accept_reset_streams(MAX_PENDING_RESETS)
-            // One stream that the app is slow to read must not use up its connection's window.
-            .initial_stream_window_size(256 << 10)
-            .initial_connection_window_size(4 << 20)
-            .max_send_buf_size(64 << 10)
-            .max_header_list_size(MAX_HEAD_BYTES as u32);
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
             slow: Arc::new(SlowClients::new(admission.clone())),
@@ -93,7 +80,6 @@ impl Server {
             tasks,
             draining,
             http1,
-            http2,
         }
     }
 
@@ -115,7 +101,6 @@ impl Server {
                 terms,
                 is_late: self.retired.get().is_some(),
                 peer: Default::default(),
-                http2: Default::default(),
                 activity: Mutex::new(activity),
                 taking_in: Default::default(),
                 entry: Default::default(),

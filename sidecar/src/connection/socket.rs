@@ -113,9 +113,7 @@ impl AsyncRead for Socket {
             activity.half_closed.get_or_insert_with(Instant::now);
             return Poll::Pending;
         }
-        if !activity.is_http2 {
-            activity.scan(read);
-        }
+        activity.scan(read);
         let largest = read.len().max(activity.head.bytes);
         if largest >= USUAL_BUFFER_BYTES {
             activity.buffer.grow_to(2 * largest);
@@ -173,7 +171,9 @@ impl AsyncWrite for Socket {
         let Self { stream, connection, linger, .. } = self.get_mut();
         if linger.is_none() {
             ready!(Pin::new(&mut *stream).poll_shutdown(context))?;
-            if !connection.activity.lock().is_mid_request() {
+            let activity = connection.activity.lock();
+            // An HTTP/2 client sends window updates for as long as it reads.
+            if !activity.is_mid_request() && !activity.is_http2 {
                 return Poll::Ready(Ok(()));
             }
         }

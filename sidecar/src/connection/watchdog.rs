@@ -70,17 +70,17 @@ impl Connection {
         if retired.is_some() && activity.is_http2 && !self.is_late && !is_closing {
             return Finding::Alarm(Alarm::Idle);
         }
-        if activity.open > 0 {
-            return Finding::FineUntil(now + terms.idle_timeout);
-        }
         if activity.is_reading_head() {
-            if activity.head.bytes >= USUAL_BUFFER_BYTES
+            if activity.head.bytes.max(activity.unfinished_block) >= USUAL_BUFFER_BYTES
                 && activity.buffer.total() > 2 * GROWN_BUFFERS_BYTES
             {
                 return Finding::Alarm(Alarm::Cut(Cut::Memory));
             }
             let began = *activity.head_began.get_or_insert(now);
             return by(began + terms.header_timeout, now, Alarm::Cut(Cut::SlowHead));
+        }
+        if activity.open > 0 {
+            return Finding::FineUntil(now + terms.idle_timeout);
         }
         let idle_at = activity.quiet_since + terms.idle_timeout;
         let idle_at =

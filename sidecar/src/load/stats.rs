@@ -32,10 +32,11 @@ pub(crate) enum Cut {
     SlowReader,
     Memory,
     NotHttp,
+    FrameFlood,
 }
 
 impl Cut {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Max,
         Self::PerIp,
         Self::RatePerIp,
@@ -44,6 +45,7 @@ impl Cut {
         Self::SlowReader,
         Self::Memory,
         Self::NotHttp,
+        Self::FrameFlood,
     ];
 
     pub(crate) fn as_str(self) -> &'static str {
@@ -56,6 +58,7 @@ impl Cut {
             Self::SlowReader => "slowReader",
             Self::Memory => "memory",
             Self::NotHttp => "notHTTP",
+            Self::FrameFlood => "frameFlood",
         }
     }
 }

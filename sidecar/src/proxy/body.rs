@@ -9,7 +9,8 @@ use bytes::Bytes;
 use hyper::body::{Frame, Incoming, SizeHint};
 use weir_limiter::Bill;
 
-use super::upload::{Answering, Progress, Upload};
+use super::intake::{Answering, Progress};
+use super::upload::Upload;
 use crate::admission::Admission;
 use crate::connection::Exchange;
 

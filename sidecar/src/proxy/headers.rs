@@ -4,6 +4,8 @@ use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TRANSFER_ENCODING, 
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, Version};
 
+pub(super) const TWO_HOSTS: &str = "The request has more than one Host.";
+
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 const PROXY_CONNECTION: HeaderName = HeaderName::from_static("proxy-connection");
@@ -41,7 +43,7 @@ pub(super) fn check_framing(head: &Parts, had_length: bool) -> Result<(), &'stat
         }
     }
     match head.headers.get_all(HOST).iter().nth(1) {
-        Some(_) => Err("The request has more than one Host."),
+        Some(_) => Err(TWO_HOSTS),
         None => Ok(()),
     }
 }
@@ -100,4 +102,12 @@ pub(super) fn append(headers: &mut HeaderMap, name: &'static str, value: &[u8]) 
     if let Ok(value) = HeaderValue::from_bytes(value) {
         headers.append(HeaderName::from_static(name), value);
     }
+}
+
+/// What the gate is shown of a response that was not parsed by hyper.
+pub(super) fn map_of<'a>(fields: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> HeaderMap {
+    let pair = |(name, value)| {
+        Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(value).ok()?))
+    };
+    fields.filter_map(pair).collect()
 }

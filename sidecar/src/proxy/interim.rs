@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{Request, StatusCode, Version};
 
 use super::body::Body;
-use super::upload::Progress;
+use super::intake::Progress;
 use crate::admission::Admission;
 use crate::connection::Connection;
 

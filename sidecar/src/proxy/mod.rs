@@ -1,17 +1,23 @@
-//! The request path. Plain HTTP/1.1 requests go by [`express`], and all others by hyper, here.
+//! The request path. Plain HTTP/1.1 requests go by [`express`], HTTP/2 by [`http2`], and all others
+//! by hyper, here.
 
 mod allowance;
 mod app_socket;
 mod body;
+mod buffer;
 mod express;
 mod headers;
+mod http2;
+mod intake;
 mod interim;
 mod line;
 mod pool;
 mod reply;
+mod timer;
 mod upload;
 mod upstream;
 mod visit;
+mod wire;
 
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
@@ -19,7 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::header::{CONNECTION, EXPECT};
+use http::header::{CONNECTION, CONTENT_TYPE, EXPECT};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::{Body as _, Incoming};
@@ -29,11 +35,12 @@ use tracing::warn;
 use weir_limiter::{Answer, Head, Moment, Refusal};
 
 use self::body::{Body, Tab};
+use self::intake::{Fault, Progress};
 use self::reply::{Dialect, Problem};
-use self::upload::{Fault, Progress, Upload};
-pub(crate) use self::upstream::Http2Link;
+use self::upload::Upload;
 use self::upstream::{Failure, Upstream};
 use self::visit::{Ending, Visit};
+pub(crate) use self::wire::is_token;
 use crate::admission::{Admission, Entry, Permit};
 use crate::connection::{Connection, Exchange};
 use crate::load::{Cut, Stats};
@@ -79,8 +86,11 @@ impl Proxy {
         request: Request<Incoming>,
     ) -> Response<Body> {
         let (mut head, body) = request.into_parts();
-        let (dialect, upgrade) = (Dialect::of(&head), head.extensions.remove::<OnUpgrade>());
-        let forwarded = self.forward(&exchange, head, body, dialect.is_grpc()).await;
+        let (dialect, upgrade) = (
+            Dialect::of(head.headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes)),
+            head.extensions.remove::<OnUpgrade>(),
+        );
+        let forwarded = self.forward(&exchange, head, body, dialect).await;
         let mut response = forwarded.unwrap_or_else(|problem| problem.reply(dialect));
         let should_close = exchange.connection.prepare_to_respond();
         if let Some(client) =
@@ -101,15 +111,12 @@ impl Proxy {
         exchange: &Exchange,
         mut head: Parts,
         body: Incoming,
-        is_grpc: bool,
+        dialect: Dialect,
     ) -> Result<Response<Body>, Problem> {
         let (from, gate) = (&exchange.connection, &self.admission.gate);
         let peer = from.peer();
         if head.method == Method::CONNECT {
             return Err(Problem::NotAForwardProxy);
-        }
-        if from.has_too_many_streams() {
-            return Err(Problem::Upload(Fault::NoRoom));
         }
         headers::check_framing(&head, exchange.had_length).map_err(Problem::Ambiguous)?;
         let upload = match body.is_end_stream() {
@@ -118,19 +125,18 @@ impl Proxy {
         };
 
         let mut permit = self.enter(&head, from).await?;
-        let is_stream = permit.is_long_lived() || is_grpc;
-        let patience = if is_stream { Duration::MAX } else { gate.response_timeout() };
+        let patience = self.patience(&permit, dialect);
         let may_upgrade = headers::prepare_request(&mut head, &peer.text);
         gate.strip_private_headers(&mut head.headers);
-        let progress = upload.as_ref().map(|upload| upload.progress.clone());
+        let progress = upload.as_ref().map(|upload| upload.intake.progress.clone());
         let mut request = Request::from_parts(head, upload.map_or(Body::EMPTY, Body::from_client));
         interim::relay(&mut request, from, progress.clone(), &self.admission);
 
         let mut visit =
             Visit::begin(&self.stats, &self.admission, permit.is_long_lived(), permit.began());
-        let mut sending = pin!(self.upstream.send(request, &from.http2));
+        let mut sending = pin!(self.upstream.send(request));
         let mut sent = None;
-        if let Some(stream) = progress.as_ref().filter(|_| is_grpc) {
+        if let Some(stream) = progress.as_ref().filter(|_| dialect.is_grpc()) {
             sent = timeout(OPEN_STREAM_AFTER, &mut sending).await.ok();
             if sent.is_none() && !stream.has_arrived() {
                 permit.give_up_place();
@@ -143,7 +149,7 @@ impl Proxy {
             None => await_response(sending, patience, progress.as_deref()).await,
         };
         let mut response =
-            sent.map_err(|failure| self.blame(failure, progress.as_deref(), &mut visit))?;
+            sent.map_err(|failure| self.blame(&failure, progress.as_deref(), &mut visit))?;
         let now = self.admission.now();
         visit.end(Ending::Completed, now);
         response.body_mut().answering = progress.as_ref().map(Progress::note_response);
@@ -191,6 +197,12 @@ impl Proxy {
         entered.map_err(|refusal| self.refuse(refusal, head, peer, self.admission.now()))
     }
 
+    /// How long the app may take to begin its answer.
+    fn patience(&self, permit: &Permit, dialect: Dialect) -> Duration {
+        let is_stream = permit.is_long_lived() || dialect.is_grpc();
+        if is_stream { Duration::MAX } else { self.admission.gate.response_timeout() }
+    }
+
     fn refuse(&self, refusal: Refusal, head: Head, peer: IpAddr, now: Moment) -> Problem {
         let invitation = self.admission.note_refusal(&refusal, head, peer, now);
         Problem::Refused(refusal, invitation, self.admission.gate.header_terms().style())
@@ -211,7 +223,7 @@ impl Proxy {
         let mut upload =
             Box::new(Upload::new(body, &terms, exchange.body_is_read.clone(), self.slow.clone()));
         if headers::expects_continue(head) {
-            if upload.defer_to_app(terms.is_guarded) {
+            if upload.intake.defer_to_app(terms.is_guarded) {
                 return Ok(upload);
             }
             head.headers.remove(EXPECT);
@@ -232,7 +244,7 @@ impl Proxy {
     }
 
     /// An exchange fails too when the client's body does, and that is not the app's doing.
-    fn blame(&self, failure: Failure, upload: Option<&Progress>, visit: &mut Visit) -> Problem {
+    fn blame(&self, failure: &Failure, upload: Option<&Progress>, visit: &mut Visit) -> Problem {
         if let Some(fault) = upload.and_then(Progress::fault) {
             return self.note_fault(fault);
         }
@@ -240,7 +252,7 @@ impl Proxy {
         if self.failure_log.is_due() {
             warn!(upstream = %self.upstream.address, "{failure}");
         }
-        Problem::from(&failure)
+        Problem::from(failure)
     }
 }
 

@@ -2,9 +2,7 @@
 
 use std::io::ErrorKind;
 
-use http::header::CONTENT_TYPE;
-use http::request::Parts;
-use http::{HeaderValue, Response, StatusCode};
+use http::{Response, StatusCode};
 use weir_limiter::caller::{COOKIE_LIFETIME, COOKIE_NAME, Invitation};
 use weir_limiter::plan::Headers;
 use weir_limiter::{Refusal, Refuser};
@@ -12,8 +10,8 @@ use weir_limiter::{Refusal, Refuser};
 use super::allowance;
 use super::body::Body;
 use super::headers::append;
+use super::intake::Fault;
 use super::line::Line;
-use super::upload::Fault;
 use super::upstream::Failure;
 use crate::challenge;
 
@@ -21,6 +19,7 @@ pub(super) enum Problem {
     Refused(Refusal, Option<Invitation>, Headers),
     /// With a sentence that says how.
     Ambiguous(&'static str),
+    HeadTooLarge,
     Upload(Fault),
     BadGateway,
     GatewayTimeout,
@@ -40,8 +39,8 @@ impl Dialect {
         matches!(self, Self::Grpc(_))
     }
 
-    pub(super) fn of(head: &Parts) -> Self {
-        let sent = head.headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    pub(super) fn of(content_type: Option<&[u8]>) -> Self {
+        let sent = content_type.unwrap_or_default();
         ["application/grpc-web-text", "application/grpc-web", "application/grpc"]
             .into_iter()
             .find(|kind| sent.starts_with(kind.as_bytes()))
@@ -77,6 +76,11 @@ impl Problem {
                 }
             },
             Self::Ambiguous(detail) => (StatusCode::BAD_REQUEST, 13, detail),
+            Self::HeadTooLarge => (
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                8,
+                "The request's headers are too large.",
+            ),
             Self::Upload(Fault::Broken) => {
                 (StatusCode::BAD_REQUEST, 13, "The request's body is malformed.")
             }

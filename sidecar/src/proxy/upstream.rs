@@ -1,4 +1,4 @@
-//! Connections to the app: a pool for HTTP/1, and one for each client that speaks HTTP/2.
+//! Connections to the app, and the HTTP/1 exchanges that hyper has on them.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::UPGRADE;
-use http::{Request, Response, Version};
+use http::{Request, Response};
 use hyper::body::{Body as _, Incoming};
-use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 
@@ -17,12 +17,9 @@ use super::app_socket::AppSocket;
 use super::body::Body;
 use super::pool::Pool;
 use super::{MAX_HEAD_BYTES, MAX_HEADERS};
-use crate::connection::MAX_STREAMS;
 use crate::slow::SlowClients;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// What the app may send ahead on each stream. One that is not read takes nothing from the others.
-const STREAM_WINDOW: u32 = 128 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
@@ -36,15 +33,15 @@ pub(super) enum Failure {
     Silent(Duration),
 }
 
+impl Failure {
+    pub(super) const CLOSED: Self = Self::Unusable("it closed the connection first");
+}
+
 pub(super) struct Upstream {
     pub(super) address: SocketAddr,
     slow: Arc<SlowClients>,
     pub(super) pool: Pool,
 }
-
-/// A client's own HTTP/2 connection to the app, so that no client can stall another's streams.
-#[derive(Default)]
-pub(crate) struct Http2Link(tokio::sync::Mutex<Option<http2::SendRequest<Body>>>);
 
 type Sender = http1::SendRequest<Body>;
 
@@ -59,22 +56,9 @@ impl Upstream {
         Self { address, slow, pool: Pool::default() }
     }
 
-    /// In the version that the client used.
-    pub(super) async fn send(
-        self: &Arc<Self>,
-        request: Request<Body>,
-        link: &Http2Link,
-    ) -> Result<Response<Body>, Failure> {
-        if request.version() != Version::HTTP_2 {
-            return Box::pin(self.send_http1(request)).await;
-        }
-        let response = self.send_http2(request, link).await?;
-        Ok(response.map(Body::from_app))
-    }
-
     /// The app may close an idle connection just as it is used. The request then goes again on a
     /// new one if it was never sent, or if it is harmless to repeat.
-    async fn send_http1(
+    pub(super) async fn send(
         self: &Arc<Self>,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Failure> {
@@ -94,46 +78,6 @@ impl Upstream {
         let mut lease = self.lease(Box::pin(self.connect()).await?, may_upgrade).await?;
         let response = lease.sender.send_request(request).await?;
         Ok(lease.attach(response))
-    }
-
-    /// hyper notices the app's GOAWAY only with the next request, which it then hands back unsent.
-    async fn send_http2(
-        &self,
-        request: Request<Body>,
-        link: &Http2Link,
-    ) -> Result<Response<Incoming>, Failure> {
-        match self.http2_sender(link).await?.try_send_request(request).await {
-            Ok(response) => Ok(response),
-            Err(mut error) => match error.take_message() {
-                Some(unsent) => {
-                    Box::pin(async {
-                        Ok(self.http2_sender(link).await?.send_request(unsent).await?)
-                    })
-                    .await
-                }
-                None => Err(error.into_error().into()),
-            },
-        }
-    }
-
-    async fn http2_sender(&self, link: &Http2Link) -> Result<http2::SendRequest<Body>, Failure> {
-        let mut link = link.0.lock().await;
-        if let Some(sender) = link.as_ref().filter(|sender| !sender.is_closed()) {
-            return Ok(sender.clone());
-        }
-        // Boxed, or each request would carry room for a handshake.
-        Ok(link.insert(Box::pin(self.connect_http2()).await?).clone())
-    }
-
-    async fn connect_http2(&self) -> Result<http2::SendRequest<Body>, Failure> {
-        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
-            .max_header_list_size(MAX_HEAD_BYTES as u32)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
-            .handshake(self.wrap(self.connect().await?))
-            .await?;
-        tokio::spawn(connection);
-        Ok(sender)
     }
 
     pub(super) async fn connect(&self) -> io::Result<TcpStream> {

@@ -4,31 +4,28 @@
 //! task. So it costs two system calls if refused and four if served, and allocates nothing.
 //! Any other request is handed to hyper with its bytes untouched.
 
-mod buffer;
 mod framing;
 mod relay;
 mod request;
 mod response;
-mod wire;
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll};
-use std::time::Duration;
+use std::task::Poll;
 
 use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
-use tokio::time::{Sleep, sleep};
 use weir_limiter::{Head, Moment, Refusal};
 
-use self::buffer::Buffer;
 use self::request::{Outline, Plain};
-use self::wire::{push, push_date, push_field};
 use super::Proxy;
 use super::reply::{Dialect, Problem};
+use super::timer::Timer;
 use crate::admission::{Entry, Permit, Waiting};
 use crate::connection::Socket;
+use crate::proxy::buffer::Buffer;
+use crate::proxy::wire::{date, push, push_field};
 
 /// The client has left, or its connection must end.
 struct Gone;
@@ -37,9 +34,7 @@ struct Express<'a> {
     proxy: &'a Proxy,
     socket: &'a mut Socket,
     is_closing: &'a AtomicBool,
-    /// It may be set for an earlier request, so that most never touch it.
-    timer: Pin<&'a mut Sleep>,
-    timer_due: Option<Moment>,
+    timer: Timer<'a>,
 }
 
 /// What is to be done next. The buffer holds what is to be sent.
@@ -53,8 +48,8 @@ enum Next<'a> {
 impl Proxy {
     /// Serves plain requests. True if the socket has another kind waiting, and false at its end.
     pub(crate) async fn serve_plain(&self, socket: &mut Socket, is_closing: &AtomicBool) -> bool {
-        let timer = pin!(sleep(Duration::ZERO));
-        Express { proxy: self, socket, is_closing, timer, timer_due: None }.serve().await.is_ok()
+        let sleep = pin!(Timer::sleep());
+        Express { proxy: self, socket, is_closing, timer: Timer::new(sleep) }.serve().await.is_ok()
     }
 }
 
@@ -184,7 +179,7 @@ impl<'a> Express<'a> {
         let reason = status.canonical_reason().unwrap_or_default();
         push(out, &[b"HTTP/1.1 ", status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
         problem.fields(Dialect::Http, |name, value| push_field(out, name, value));
-        push_date(out, now);
+        push_field(out, "date", &date(now));
         let closes = self.announce_close(request, out);
         problem.with_body(Dialect::Http, |pieces| {
             let length: usize = pieces.iter().map(|piece| piece.len()).sum();
@@ -222,18 +217,5 @@ impl<'a> Express<'a> {
             Poll::Pending => self.socket.poll_gone(context).map(|()| Err(Gone)),
         })
         .await
-    }
-
-    fn poll_deadline(&mut self, deadline: Moment, context: &mut Context<'_>) -> Poll<()> {
-        loop {
-            if self.timer_due.is_none_or(|due| deadline < due) {
-                self.timer.as_mut().reset(self.proxy.admission.instant(deadline));
-                self.timer_due = Some(deadline);
-            }
-            std::task::ready!(self.timer.as_mut().poll(context));
-            if self.timer_due.take() == Some(deadline) {
-                return Poll::Ready(());
-            }
-        }
     }
 }

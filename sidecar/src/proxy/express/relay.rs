@@ -12,18 +12,18 @@ use tokio::net::TcpStream;
 use weir_limiter::caller::VOUCH_HEADER;
 use weir_limiter::{Answer, Moment};
 
-use super::buffer::Buffer;
 use super::framing::Framing;
 use super::request::Outline;
 use super::response::{self, ResponseHead};
-use super::wire::{push, push_date, push_field};
 use super::{Express, Gone};
 use crate::admission::Permit;
 use crate::proxy::allowance;
 use crate::proxy::body::Tab;
-use crate::proxy::reply::Problem;
+use crate::proxy::buffer::Buffer;
+use crate::proxy::reply::{Dialect, Problem};
 use crate::proxy::upstream::Failure;
 use crate::proxy::visit::{Ending, Visit};
+use crate::proxy::wire::{date, push, push_field};
 
 /// A connection to the app, and what has been read from it but not yet passed on.
 struct App {
@@ -46,10 +46,6 @@ enum Heard {
     Final(Begun),
 }
 
-fn closed() -> Failure {
-    Failure::Unusable("it closed the connection first")
-}
-
 impl Express<'_> {
     /// `out` holds the request. Says whether the client's connection must close.
     pub(super) async fn relay(
@@ -61,11 +57,7 @@ impl Express<'_> {
         let proxy = self.proxy;
         let began = permit.began();
         let mut visit = Visit::begin(&proxy.stats, &proxy.admission, permit.is_long_lived(), began);
-        let patience = if permit.is_long_lived() {
-            Duration::MAX
-        } else {
-            proxy.admission.gate.response_timeout()
-        };
+        let patience = proxy.patience(&permit, Dialect::Http);
         let answered = async {
             let mut app = match self
                 .within(began, patience, pin!(ask(proxy, &out, request.is_repeatable)))
@@ -91,7 +83,7 @@ impl Express<'_> {
         };
         let (app, begun) = match answered.await? {
             Ok(answered) => answered,
-            Err(failure) => return Ok(Err(proxy.blame(failure, None, &mut visit))),
+            Err(failure) => return Ok(Err(proxy.blame(&failure, None, &mut visit))),
         };
         drop(visit);
         self.pass_body(app, begun, out).await.map(Ok)
@@ -111,7 +103,8 @@ impl Express<'_> {
             if self.socket.poll_gone(context).is_ready() {
                 return Poll::Ready(Err(Gone));
             }
-            self.poll_deadline(began + patience, context)
+            self.timer
+                .poll_until(began + patience, &self.proxy.admission, context)
                 .map(|()| Ok(Err(Failure::Silent(patience))))
         })
         .await
@@ -150,7 +143,7 @@ impl Express<'_> {
             let bill = permit.finish(Some(Answer { status, headers: &headers }), now);
             let tab = bill.map(|bill| Tab::new(admission.clone(), bill, request.body_bytes));
             if !head.has_date {
-                push_date(out, now);
+                push_field(out, "date", &date(now));
             }
             let closes = self.announce_close(request, out);
             Heard::Final(Begun {
@@ -222,7 +215,7 @@ impl App {
         }
         match self.stream.read_buf(&mut *self.unread).await {
             Ok(1..) => Ok(()),
-            _ => Err(closed()),
+            _ => Err(Failure::CLOSED),
         }
     }
 }
@@ -248,7 +241,7 @@ async fn ask(
             Err(ErrorKind::BrokenPipe.into())
         } {
             Ok(unread) if !unread.is_empty() => return Ok(App { stream, unread }),
-            _ if is_new || is_sent && !is_repeatable => return Err(closed()),
+            _ if is_new || is_sent && !is_repeatable => return Err(Failure::CLOSED),
             _ => {}
         }
     }

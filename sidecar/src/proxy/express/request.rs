@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use httparse::{Header, Status};
 use weir_limiter::RawHead;
 
-use super::wire::{self, Name, push, push_field};
+use crate::proxy::wire::{self, Name, push, push_field};
 
 const MAX_FIELDS: usize = 64;
 
@@ -73,10 +73,7 @@ impl<'a> Plain<'a> {
         }
         let body_bytes = declared.unwrap_or(0);
         let body = bytes[head_bytes..].get(..body_bytes.try_into().ok()?)?;
-        let (path, query) = match memchr::memchr(b'?', target.as_bytes()) {
-            Some(mark) => (&target[..mark], Some(&target[mark + 1..])),
-            None => (target, None),
-        };
+        let (path, query) = wire::split_target(target);
         let outline = Outline {
             length: head_bytes + body.len(),
             body_bytes,

@@ -2,13 +2,13 @@
 
 use std::mem::MaybeUninit;
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, StatusCode};
 use httparse::{Header, ParserConfig, Status};
 
 use super::framing::Framing;
-use super::wire::{self, Name, push, push_field, tokens};
 use crate::proxy::upstream::Failure;
-use crate::proxy::{MAX_HEAD_BYTES, MAX_HEADERS};
+use crate::proxy::wire::{self, Name, push, push_field, tokens};
+use crate::proxy::{MAX_HEAD_BYTES, MAX_HEADERS, headers};
 
 pub(super) type Room<'a> = [MaybeUninit<Header<'a>>; MAX_HEADERS];
 
@@ -107,13 +107,7 @@ impl<'a> ResponseHead<'a> {
     }
 
     pub(super) fn header_map(&self) -> HeaderMap {
-        let pair = |field: &Header| {
-            Some((
-                HeaderName::from_bytes(field.name.as_bytes()).ok()?,
-                HeaderValue::from_bytes(field.value).ok()?,
-            ))
-        };
-        self.fields.iter().filter_map(pair).collect()
+        headers::map_of(self.fields.iter().map(|field| (field.name.as_bytes(), field.value)))
     }
 
     fn is_named_by_connection(&self, name: &str) -> bool {

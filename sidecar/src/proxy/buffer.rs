@@ -33,6 +33,14 @@ impl Buffer {
         )
     }
 
+    /// Changes a small one for a large one, if so many more bytes would not fit.
+    pub(super) fn make_room(&mut self, bytes: usize) {
+        if !self.is_large() && self.len() + bytes > SMALL_BYTES {
+            let small = std::mem::replace(self, Self::large());
+            self.extend_from_slice(&small);
+        }
+    }
+
     pub(super) fn is_large(&self) -> bool {
         self.0.capacity() > SMALL_BYTES
     }

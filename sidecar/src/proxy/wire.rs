@@ -1,4 +1,4 @@
-//! Pieces of an HTTP/1.1 head.
+//! Pieces of a head, as they are read and written.
 
 use std::cell::Cell;
 use std::time::{Duration, UNIX_EPOCH};
@@ -20,14 +20,28 @@ pub(super) fn push_field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
     push(out, &[name.as_bytes(), b": ", value, b"\r\n"]);
 }
 
-pub(super) fn push_date(out: &mut Vec<u8>, now: Moment) {
+pub(super) fn date(now: Moment) -> [u8; DATE_BYTES] {
     thread_local!(static LAST: Cell<(u64, [u8; DATE_BYTES])> = const { Cell::new((u64::MAX, [0; DATE_BYTES])) });
     let second = now.as_nanos() / 1_000_000_000;
     if LAST.get().0 != second {
         let text = httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(second));
         LAST.set((second, text.as_bytes().try_into().unwrap_or([b' '; DATE_BYTES])));
     }
-    push_field(out, "date", &LAST.get().1);
+    LAST.get().1
+}
+
+/// Whether a method or a header's name may hold it.
+pub(crate) const fn is_token(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric()
+        || matches!(byte, b'!' | b'#'..=b'\'' | b'*' | b'+' | b'-' | b'.' | b'^'..=b'`' | b'|' | b'~')
+}
+
+/// The path and the query.
+pub(super) fn split_target(target: &str) -> (&str, Option<&str>) {
+    match memchr::memchr(b'?', target.as_bytes()) {
+        Some(mark) => (&target[..mark], Some(&target[mark + 1..])),
+        None => (target, None),
+    }
 }
 
 /// The names that a proxy has to do with.
