@@ -6,6 +6,7 @@
 mod admin;
 mod admission;
 mod app;
+mod buffer;
 mod capture;
 mod challenge;
 mod clock;

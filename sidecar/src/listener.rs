@@ -1,12 +1,14 @@
 //! A listening socket whose `accept` never fails and never spins.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::net::{SocketFlags, acceptfrom_with};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
 use tracing::warn;
 
@@ -16,7 +18,7 @@ const BACKLOG: i32 = 4096;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub(crate) struct Listener {
-    socket: TcpListener,
+    socket: AsyncFd<TcpListener>,
     pub(crate) address: SocketAddr,
     is_failing: bool,
 }
@@ -25,13 +27,13 @@ impl Listener {
     pub(crate) fn bind(address: SocketAddr, runtime: &Handle) -> Result<Self> {
         let _context = runtime.enter();
         let socket = open(address).with_context(|| format!("listening on {address}"))?;
-        Ok(Self { address: socket.local_addr()?, socket, is_failing: false })
+        Ok(Self { address: socket.get_ref().local_addr()?, socket, is_failing: false })
     }
 
-    /// `make_room` is called while there are no file descriptors left.
+    /// `make_room` is called while there are no file descriptors left. The stream does not block.
     pub(crate) async fn accept(&mut self, make_room: impl Fn()) -> (TcpStream, SocketAddr) {
         loop {
-            match self.socket.accept().await {
+            match self.socket.async_io(Interest::READABLE, accept).await {
                 Ok(accepted) => {
                     self.is_failing = false;
                     return accepted;
@@ -49,7 +51,12 @@ impl Listener {
     }
 }
 
-fn open(address: SocketAddr) -> io::Result<TcpListener> {
+fn accept(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
+    let (stream, peer) = acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
+    Ok((stream.into(), peer.ok_or(ErrorKind::ConnectionAborted)?.try_into()?))
+}
+
+fn open(address: SocketAddr) -> io::Result<AsyncFd<TcpListener>> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
@@ -63,5 +70,9 @@ fn open(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
-    TcpListener::from_std(socket.into())
+    #[expect(
+        deprecated,
+        reason = "its successor is unsafe, for types that do not own their socket"
+    )]
+    AsyncFd::with_interest(socket.into(), Interest::READABLE)
 }

@@ -67,6 +67,7 @@ impl Admin {
         let mut open: Vec<AbortHandle> = Vec::new();
         loop {
             let (socket, peer) = listener.accept(|| ()).await;
+            let Ok(socket) = tokio::net::TcpStream::from_std(socket) else { continue };
             open.retain(|task| !task.is_finished());
             if open.len() >= MAX_CONNECTIONS {
                 open.remove(0).abort();

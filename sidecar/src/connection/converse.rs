@@ -9,21 +9,20 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::Request;
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use tracing::{debug, warn};
 use weir_limiter::plan::ProxyProtocol;
 
-use super::preamble::{self, Foreign};
+use super::preamble::{self, Foreign, Opening};
 use super::socket::Socket;
 use super::watchdog::Alarm;
-use super::{Connection, Peer, Server};
+use super::{Accepted, Connection, Peer, Server};
+use crate::buffer::Buffer;
 use crate::load::Cut;
 use crate::proxy::Proxy;
 
@@ -124,35 +123,66 @@ impl Connection {
 }
 
 impl Server {
+    /// For a connection whose first bytes were not there when it was accepted.
+    async fn await_opening(
+        &self,
+        stream: &mut Accepted,
+        begun: Option<Buffer>,
+        peer: IpAddr,
+        connection: &Connection,
+    ) -> Option<Opening> {
+        let terms = &connection.terms;
+        let reading = async {
+            if terms.is_trusted_proxy && begun.is_none() {
+                // An ingress may open connections ahead of need.
+                timeout(terms.connections.idle_timeout, stream.watched().ok()?.readable())
+                    .await
+                    .ok()?
+                    .ok()?;
+            }
+            let reading =
+                preamble::read(stream, begun, terms.proxy_protocol == ProxyProtocol::Required);
+            let read = timeout(terms.connections.header_timeout, reading).await;
+            read.inspect_err(|_| self.note_cut(Cut::SlowHead, peer)).ok()?.ok()
+        };
+        tokio::select! {
+            biased;
+            opening = reading => opening,
+            () = connection.until_cut() => None,
+            () = self.draining.cancelled() => None,
+        }
+    }
+
     /// Reads up to the first request. Returns whether it is HTTP/2, and what was read of it.
     async fn open(
         &self,
-        stream: &mut TcpStream,
+        stream: &mut Accepted,
         peer: IpAddr,
         connection: &Connection,
         port: u16,
-    ) -> Option<(bool, Bytes)> {
-        let terms = &connection.terms;
-        if terms.is_trusted_proxy {
-            // An ingress may open connections ahead of need.
-            timeout(terms.connections.idle_timeout, stream.readable()).await.ok()?.ok()?;
-        }
-        let reading = preamble::read(stream, terms.proxy_protocol == ProxyProtocol::Required);
-        let read = timeout(terms.connections.header_timeout, reading).await;
-        let (preamble, unread) =
-            match read.inspect_err(|_| self.note_cut(Cut::SlowHead, peer)).ok()?.ok()? {
-                Ok(read) => read,
-                Err(Foreign(what)) => {
-                    let account = format!("port {port} was sent {what}");
-                    if self.foreign_log.is_due() {
-                        warn!(%peer, "{account}; Weir passes only plain HTTP");
-                    }
-                    self.stats.cuts[Cut::NotHttp as usize].add(1);
-                    *self.stats.foreign_traffic.lock() = Some((Instant::now(), account));
-                    _ = stream.try_write(BAD_REQUEST);
-                    return None;
+    ) -> Option<(bool, Buffer)> {
+        let (terms, mut first) = (&connection.terms, Buffer::small());
+        stream.read_now(&mut first);
+        let opening = match preamble::of(first, terms.proxy_protocol == ProxyProtocol::Required) {
+            Ok(opening) => opening,
+            Err(begun) => {
+                let begun = Some(begun).filter(|begun| !begun.is_empty());
+                Box::pin(self.await_opening(stream, begun, peer, connection)).await?
+            }
+        };
+        let (preamble, unread) = match opening {
+            Ok(read) => read,
+            Err(Foreign(what)) => {
+                let account = format!("port {port} was sent {what}");
+                if self.foreign_log.is_due() {
+                    warn!(%peer, "{account}; Weir passes only plain HTTP");
                 }
-            };
+                self.stats.cuts[Cut::NotHttp as usize].add(1);
+                *self.stats.foreign_traffic.lock() = Some((Instant::now(), account));
+                stream.finish_with(BAD_REQUEST);
+                return None;
+            }
+        };
         let named =
             preamble.source.filter(|_| terms.is_trusted_proxy).map(|source| source.to_canonical());
         if let Some(client) = named {
@@ -171,21 +201,17 @@ impl Server {
 
     pub(super) async fn converse(
         self: Arc<Self>,
-        mut stream: TcpStream,
+        mut stream: Accepted,
         peer: IpAddr,
         connection: Arc<Connection>,
         proxy: Arc<Proxy>,
     ) {
-        let opened = tokio::select! {
-            biased;
-            opened = self.open(&mut stream, peer, &connection, proxy.port()) => opened,
-            () = connection.cut.cancelled() => None,
-            () = self.draining.cancelled() => None,
-        };
+        let opened = self.open(&mut stream, peer, &connection, proxy.port()).await;
         let Some((is_http2, unread)) = opened else { return };
         let timer = pin!(sleep(Duration::ZERO));
         let mut supervisor = Supervisor { connection: &connection, timer, is_closing: false };
-        let mut socket = Socket { stream, unread, connection: connection.clone(), linger: None };
+        let mut socket =
+            Socket { stream, unread: Some(unread), connection: connection.clone(), linger: None };
         let service = service_fn(|request: Request<Incoming>| {
             let exchange = connection.begin_exchange(!request.body().is_end_stream());
             let proxy = proxy.clone();

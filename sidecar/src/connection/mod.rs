@@ -1,5 +1,6 @@
 //! One client's connection, and what its requests can ask of it.
 
+mod accepted;
 mod activity;
 mod converse;
 mod head_scan;
@@ -16,11 +17,12 @@ use std::sync::{Arc, OnceLock};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 use weir_limiter::PeerTerms;
 use weir_limiter::plan::Connections;
 
+use self::accepted::Accepted;
 use self::activity::Activity;
 pub(crate) use self::activity::UNSENT_BYTES;
 use self::roster::Entry;
@@ -47,9 +49,9 @@ pub(crate) struct Connection {
     /// Requests that are waiting for their body to trickle in.
     taking_in: AtomicU32,
     entry: Mutex<Option<Entry>>,
-    cut: CancellationToken,
-    /// The same, for the request path, where polling the token would take two locks.
     is_cut: AtomicBool,
+    /// Tells of that where no watchdog runs: before the first request, and in a tunnel.
+    cut: Notify,
 }
 
 pub(crate) struct Peer {
@@ -76,6 +78,19 @@ impl Connection {
     /// It is known before the first request is read.
     pub(crate) fn peer(&self) -> &Peer {
         self.peer.get().unwrap_or(&NOBODY)
+    }
+
+    fn cut(&self) {
+        self.is_cut.store(true, Relaxed);
+        self.activity.lock().wake();
+        self.cut.notify_waiters();
+    }
+
+    async fn until_cut(&self) {
+        let told = self.cut.notified();
+        if !self.is_cut.load(Relaxed) {
+            told.await;
+        }
     }
 
     fn begin_exchange(self: &Arc<Self>, has_body: bool) -> Exchange {
@@ -181,15 +196,19 @@ impl Exchange {
     pub(crate) fn tunnel(self, client: OnUpgrade, app: OnUpgrade) {
         let connection = self.connection.clone();
         connection.activity.lock().may_half_close = false;
-        connection.server.tasks.spawn(connection.cut.clone().run_until_cancelled_owned(
-            async move {
-                let _open = self;
+        connection.server.tasks.spawn(async move {
+            let joined = async {
                 if let Ok((client, app)) = tokio::try_join!(client, app) {
                     let (mut client, mut app) = (TokioIo::new(client), TokioIo::new(app));
                     _ = tokio::io::copy_bidirectional(&mut client, &mut app).await;
                 }
-            },
-        ));
+            };
+            let open = self;
+            tokio::select! {
+                () = joined => {}
+                () = open.connection.until_cut() => {}
+            }
+        });
     }
 }
 

@@ -3,11 +3,10 @@
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 
-use bytes::Bytes;
 use ppp::{v1, v2};
-use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 
+use super::Accepted;
+use crate::buffer::Buffer;
 use crate::proxy::is_token;
 
 const HTTP2: &[u8] = b"PRI * HTTP/2.0\r\n";
@@ -101,23 +100,33 @@ fn parse(bytes: &[u8], needs_proxy_header: bool) -> Parsed<Preamble> {
     Ok(protocol(&bytes[used..])?.map(|is_http2| Preamble { source, is_http2, used }))
 }
 
-/// Returns the bytes that follow the PROXY header too.
+/// The preamble with the bytes that follow the PROXY header, or what came instead.
+pub(super) type Opening = Result<(Preamble, Buffer), Foreign>;
+
+/// It gives `bytes` back if more are needed.
+pub(super) fn of(mut bytes: Buffer, needs_proxy_header: bool) -> Result<Opening, Buffer> {
+    let Some(parsed) = parse(&bytes, needs_proxy_header).transpose() else { return Err(bytes) };
+    Ok(parsed.map(|preamble| {
+        bytes.drain(..preamble.used);
+        (preamble, bytes)
+    }))
+}
+
+/// `begun` is what has been read so far. A connection that sends nothing holds no buffer.
 pub(super) async fn read(
-    socket: &mut TcpStream,
+    socket: &mut Accepted,
+    mut begun: Option<Buffer>,
     needs_proxy_header: bool,
-) -> io::Result<Result<(Preamble, Bytes), Foreign>> {
-    let mut bytes = Vec::new();
+) -> io::Result<Opening> {
     loop {
-        socket.readable().await?;
-        bytes.reserve(4096);
-        if socket.read_buf(&mut bytes).await? == 0 {
+        socket.watched()?.readable().await?;
+        let mut bytes = begun.unwrap_or_else(Buffer::small);
+        if socket.read(&mut bytes).await? == 0 {
             return Err(ErrorKind::UnexpectedEof.into());
         }
-        if let Some(parsed) = parse(&bytes, needs_proxy_header).transpose() {
-            return Ok(parsed.map(|preamble| {
-                let rest = Bytes::from(bytes).slice(preamble.used..);
-                (preamble, rest)
-            }));
+        match of(bytes, needs_proxy_header) {
+            Ok(opening) => return Ok(opening),
+            Err(bytes) => begun = Some(bytes),
         }
     }
 }

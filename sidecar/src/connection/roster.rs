@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -144,9 +143,7 @@ impl Roster {
             state > State::Working || count > 2 * newcomer.map_or(1, |new| self.count(new).max(1));
         if may_go {
             self.remove(&worst);
-            worst.is_cut.store(true, Relaxed);
-            worst.activity.lock().wake();
-            worst.cut.cancel();
+            worst.cut();
         }
         may_go
     }

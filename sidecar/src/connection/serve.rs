@@ -13,9 +13,9 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 use weir_limiter::PeerTerms;
 
-use super::Connection;
 use super::activity::Activity;
 use super::roster::Roster;
+use super::{Accepted, Connection};
 use crate::admission::Admission;
 use crate::listener::Listener;
 use crate::load::{Cut, Stats};
@@ -83,11 +83,15 @@ impl Server {
         }
     }
 
-    pub(crate) async fn serve(self: Arc<Self>, mut listener: Listener, proxy: Arc<Proxy>) {
-        let make_room = || _ = self.roster.drop_worst(None);
-        while let Some((stream, peer)) =
-            self.draining.run_until_cancelled(listener.accept(make_room)).await
-        {
+    pub(crate) async fn serve(self: Arc<Self>, listener: Listener, proxy: Arc<Proxy>) {
+        self.draining.run_until_cancelled(self.accept_all(listener, &proxy)).await;
+        self.is_draining.store(true, Relaxed);
+        self.wake_all();
+    }
+
+    async fn accept_all(self: &Arc<Self>, mut listener: Listener, proxy: &Arc<Proxy>) {
+        loop {
+            let (stream, peer) = listener.accept(|| _ = self.roster.drop_worst(None)).await;
             let peer = peer.ip().to_canonical();
             let terms = self.admission.gate.peer_terms(peer);
             if !self.may_connect(&terms, peer) {
@@ -104,7 +108,7 @@ impl Server {
                 activity: Mutex::new(activity),
                 taking_in: Default::default(),
                 entry: Default::default(),
-                cut: CancellationToken::new(),
+                cut: Default::default(),
                 is_cut: AtomicBool::new(false),
             });
             self.roster.add(&connection);
@@ -122,7 +126,7 @@ impl Server {
             }
             // Boxed, it is copied once and not by each layer of the runtime.
             self.tasks.spawn(Box::pin(self.clone().converse(
-                stream,
+                Accepted::Bare(stream),
                 peer,
                 connection,
                 proxy.clone(),
@@ -132,8 +136,6 @@ impl Server {
                 tokio::task::yield_now().await;
             }
         }
-        self.is_draining.store(true, Relaxed);
-        self.wake_all();
     }
 
     fn wake_all(&self) {

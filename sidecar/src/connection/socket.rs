@@ -6,22 +6,22 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::activity::Activity;
-use super::{Connection, GROWN_BUFFERS_BYTES, USUAL_BUFFER_BYTES};
+use super::{Accepted, Connection, GROWN_BUFFERS_BYTES, USUAL_BUFFER_BYTES};
+use crate::buffer::Buffer;
 
 /// Closing on a client that is still sending resets the connection, and it may never see its answer.
 /// So what it sends is thrown away for this long.
 const LINGER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Socket {
-    pub(crate) stream: TcpStream,
+    pub(crate) stream: Accepted,
     /// What was read to tell the protocol by, or was read by the other of the two paths.
-    pub(crate) unread: Bytes,
+    pub(crate) unread: Option<Buffer>,
     pub(crate) connection: Arc<Connection>,
     pub(super) linger: Option<Pin<Box<Sleep>>>,
 }
@@ -29,7 +29,9 @@ pub(crate) struct Socket {
 impl Socket {
     /// Takes back the start of a next request, which hyper had read ahead.
     pub(super) fn put_back(self, ahead: &[u8]) -> Self {
-        Self { unread: [ahead.trim_ascii_start(), &self.unread].concat().into(), ..self }
+        let mut unread = Buffer::of(ahead.trim_ascii_start());
+        unread.extend_from_slice(self.unread.as_ref().map_or(&[], |rest| rest));
+        Self { unread: Some(unread).filter(|unread| !unread.is_empty()), ..self }
     }
 
     pub(crate) fn begin_plain_exchange(&self) {
@@ -45,7 +47,8 @@ impl Socket {
 
     /// Ready if a client that is owed an answer has left. It takes none of its bytes.
     pub(crate) fn poll_gone(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let peeked = ready!(self.stream.poll_peek(context, &mut ReadBuf::new(&mut [0])));
+        let Ok(stream) = self.stream.watched() else { return Poll::Ready(()) };
+        let peeked = ready!(stream.poll_peek(context, &mut ReadBuf::new(&mut [0])));
         let mut activity = self.connection.activity.lock();
         match peeked {
             Ok(1..) => {}
@@ -94,17 +97,14 @@ impl AsyncRead for Socket {
         let Self { stream, unread, connection, .. } = self.get_mut();
         let mut activity = connection.activity.lock();
         let before = buffer.filled().len();
-        if !unread.is_empty() {
-            let count = unread.len().min(buffer.remaining());
-            buffer.put_slice(&unread[..count]);
-            unread.advance(count);
-            if unread.is_empty() {
-                *unread = Bytes::new();
-            }
+        if let Some(mut bytes) = unread.take() {
+            let count = bytes.len().min(buffer.remaining());
+            buffer.put_slice(bytes.drain(..count).as_slice());
+            *unread = Some(bytes).filter(|rest| !rest.is_empty());
         } else if activity.buffer.total() > GROWN_BUFFERS_BYTES {
-            ready!(poll_read_sparingly(stream, context, buffer))?;
+            ready!(poll_read_sparingly(stream.watched()?, context, buffer))?;
         } else {
-            ready!(Pin::new(stream).poll_read(context, buffer))?;
+            ready!(Pin::new(stream.watched()?).poll_read(context, buffer))?;
         }
         let read = &buffer.filled()[before..];
         let is_answering = activity.open > 0 || !activity.is_flushed;
@@ -137,7 +137,7 @@ impl AsyncWrite for Socket {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let Self { stream, connection, .. } = self.get_mut();
-        let mut activity = connection.activity.lock();
+        let (stream, mut activity) = (stream.watched()?, connection.activity.lock());
         activity.is_write_blocked = true;
         ready!(write_interim(stream, &mut activity, context))?;
         activity.is_flushed = false;
@@ -164,11 +164,12 @@ impl AsyncWrite for Socket {
         if std::mem::take(&mut activity.awaits_flush) {
             context.waker().wake_by_ref();
         }
-        write_interim(stream, &mut activity, context)
+        write_interim(stream.watched()?, &mut activity, context)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Self { stream, connection, linger, .. } = self.get_mut();
+        let stream = stream.watched()?;
         if linger.is_none() {
             ready!(Pin::new(&mut *stream).poll_shutdown(context))?;
             let activity = connection.activity.lock();

@@ -4,7 +4,6 @@
 mod allowance;
 mod app_socket;
 mod body;
-mod buffer;
 mod express;
 mod headers;
 mod http2;

@@ -89,6 +89,12 @@ impl Sidecar {
         panic!("{text:?} was never logged, only:\n{seen}");
     }
 
+    /// Ends it, and returns the rest of its log.
+    pub(crate) fn last_words(mut self) -> String {
+        self.process.kill().unwrap();
+        self.log.iter().collect()
+    }
+
     pub(crate) fn connect(&self) -> Wire {
         Wire::to(self.address)
     }

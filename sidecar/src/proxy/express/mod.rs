@@ -14,7 +14,6 @@ use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 
-use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
 use weir_limiter::{Head, Moment, Refusal};
 
@@ -23,8 +22,8 @@ use super::Proxy;
 use super::reply::{Dialect, Problem};
 use super::timer::Timer;
 use crate::admission::{Entry, Permit, Waiting};
+use crate::buffer::Buffer;
 use crate::connection::Socket;
-use crate::proxy::buffer::Buffer;
 use crate::proxy::wire::{date, push, push_field};
 
 /// The client has left, or its connection must end.
@@ -61,12 +60,12 @@ impl<'a> Express<'a> {
             while !rest.is_empty() {
                 let mut out = Buffer::small();
                 let Some((request, next)) = self.judge(rest, &mut out) else {
-                    self.socket.unread = Bytes::copy_from_slice(rest);
+                    self.socket.unread = Some(Buffer::of(rest));
                     return Ok(());
                 };
                 self.socket.begin_plain_exchange();
                 let closes = match next {
-                    Next::Reply(closes) => self.send(&out).await.map(|()| closes),
+                    Next::Reply(closes) => self.send_last(&out, closes).await,
                     Next::Forward(permit) => self.forward(request, out, permit).await,
                     Next::Wait(waiting) => Box::pin(self.wait(rest, request, out, waiting)).await,
                 };
@@ -80,12 +79,11 @@ impl<'a> Express<'a> {
     }
 
     async fn receive(&mut self) -> Result<Buffer, Gone> {
-        if !self.socket.unread.is_empty() {
-            let mut buffer = Buffer::small();
-            buffer.extend_from_slice(&std::mem::take(&mut self.socket.unread));
-            return Ok(buffer);
+        if let Some(unread) = self.socket.unread.take() {
+            return Ok(unread);
         }
-        poll_fn(|context| match relay::poll_bytes(&mut self.socket.stream, context) {
+        let stream = self.socket.stream.watched().map_err(|_| Gone)?;
+        poll_fn(|context| match relay::poll_bytes(stream, context) {
             Poll::Ready(read) => Poll::Ready(read.ok().filter(|read| !read.is_empty()).ok_or(Gone)),
             Poll::Pending if self.is_closing.load(Relaxed) => Poll::Ready(Err(Gone)),
             Poll::Pending => Poll::Pending,
@@ -124,7 +122,7 @@ impl<'a> Express<'a> {
             Ok(permit) => self.forward(request, out, permit).await,
             Err(refusal) => {
                 let closes = self.refuse_late(bytes, refusal, &mut out)?;
-                self.send(&out).await.map(|()| closes)
+                self.send_last(&out, closes).await
             }
         }
     }
@@ -142,7 +140,7 @@ impl<'a> Express<'a> {
                 let mut out = Buffer::small();
                 let closes =
                     self.write_problem(&problem, request, self.proxy.admission.now(), &mut out);
-                self.send(&out).await.map(|()| closes)
+                self.send_last(&out, closes).await
             }
         }
     }
@@ -206,6 +204,12 @@ impl<'a> Express<'a> {
 
     async fn send(&mut self, bytes: &[u8]) -> Result<(), Gone> {
         self.socket.write_all(bytes).await.map_err(|_| Gone)
+    }
+
+    /// For the end of a response. It hands back whether the connection `closes`.
+    async fn send_last(&mut self, bytes: &[u8], closes: bool) -> Result<bool, Gone> {
+        let rest = if closes { self.socket.stream.finish_with(bytes) } else { bytes };
+        self.send(rest).await.map(|()| closes)
     }
 
     async fn unless_gone<T>(

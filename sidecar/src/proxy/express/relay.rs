@@ -17,13 +17,14 @@ use super::request::Outline;
 use super::response::{self, ResponseHead};
 use super::{Express, Gone};
 use crate::admission::Permit;
+use crate::buffer::Buffer;
 use crate::proxy::allowance;
 use crate::proxy::body::Tab;
-use crate::proxy::buffer::Buffer;
 use crate::proxy::reply::{Dialect, Problem};
 use crate::proxy::upstream::Failure;
 use crate::proxy::visit::{Ending, Visit};
 use crate::proxy::wire::{date, push, push_field};
+use crate::slow::TICK;
 
 /// A connection to the app, and what has been read from it but not yet passed on.
 struct App {
@@ -60,7 +61,12 @@ impl Express<'_> {
         let patience = proxy.patience(&permit, Dialect::Http);
         let answered = async {
             let mut app = match self
-                .within(began, patience, pin!(ask(proxy, &out, request.is_repeatable)))
+                .within(
+                    began,
+                    patience,
+                    request.closes,
+                    pin!(ask(proxy, &out, request.is_repeatable)),
+                )
                 .await?
             {
                 Ok(app) => app,
@@ -72,7 +78,7 @@ impl Express<'_> {
                     Ok(Heard::Final(begun)) => return Ok(Ok((app, begun))),
                     Ok(Heard::Interim) => Ok(self.send(&out).await?),
                     Ok(Heard::Nothing) => {
-                        self.within(began, patience, pin!(app.read_more())).await?
+                        self.within(began, patience, request.closes, pin!(app.read_more())).await?
                     }
                     Err(failure) => Err(failure),
                 };
@@ -94,11 +100,21 @@ impl Express<'_> {
         &mut self,
         began: Moment,
         patience: Duration,
+        closes: bool,
         mut work: Pin<&mut impl Future<Output = Result<T, Failure>>>,
     ) -> Result<Result<T, Failure>, Gone> {
         poll_fn(|context| {
             if let Poll::Ready(result) = work.as_mut().poll(context) {
                 return Poll::Ready(Ok(result));
+            }
+            // A quick answer on a connection that then closes needs no watch on the client.
+            let unwatched_until = began + TICK.min(patience);
+            if closes && !self.socket.stream.is_watched() {
+                std::task::ready!(self.timer.poll_until(
+                    unwatched_until,
+                    &self.proxy.admission,
+                    context
+                ));
             }
             if self.socket.poll_gone(context).is_ready() {
                 return Poll::Ready(Err(Gone));
@@ -186,7 +202,7 @@ impl Express<'_> {
                     self.proxy.upstream.pool.keep(app.stream);
                 }
                 drop(begun._tab);
-                return self.send(&out).await.map(|()| begun.closes);
+                return self.send_last(&out, begun.closes).await;
             }
             self.send(&out).await?;
             out.clear();
@@ -199,7 +215,7 @@ impl Express<'_> {
             let read = self.unless_gone(pin!(app.stream.read_buf(&mut *app.unread))).await?;
             match read.map_err(|_| Gone)? {
                 0 if begun.framing == Framing::UntilClose => {
-                    return self.send(b"0\r\n\r\n").await.map(|()| begun.closes);
+                    return self.send_last(b"0\r\n\r\n", begun.closes).await;
                 }
                 0 => return Err(Gone),
                 _ => {}

@@ -70,7 +70,7 @@ impl Proxy {
         let connection = socket.connection.clone();
         let sleep = pin!(Timer::sleep());
         let (mut session, mut timer) = (Session::new(self, &connection), Timer::new(sleep));
-        session.hear(&std::mem::take(&mut socket.unread));
+        socket.unread.take().into_iter().for_each(|unread| session.hear(&unread));
         let served = poll_fn(|context| {
             if is_closing.load(Relaxed) {
                 session.warn();
@@ -113,7 +113,7 @@ impl<'a> Session<'a> {
             if self.life != Life::Failed
                 && !self.hub.client.out.is_overfull()
                 && let Poll::Ready(input) =
-                    self.hub.client.poll_input(&mut socket.stream, context)?
+                    self.hub.client.poll_input(socket.stream.watched()?, context)?
             {
                 self.hear(&input);
                 has_moved = true;

@@ -9,7 +9,7 @@ use tokio::io::AsyncWrite;
 use super::frame::{self, Code, HEAD_BYTES, MAX_PAYLOAD, flag, kind};
 use super::hpack;
 use super::window::{self, Outflow};
-use crate::proxy::buffer::Buffer;
+use crate::buffer::Buffer;
 
 /// Bodies and new requests wait past this, or past the second while many clients are slow.
 const FULL_BYTES: usize = 112 << 10;

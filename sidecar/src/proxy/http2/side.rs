@@ -12,9 +12,9 @@ use super::frame::{Code, Frame, LARGEST, MAX_PAYLOAD, PREFACE, flag, kind, setti
 use super::hpack::{Decoder, Fields};
 use super::outbox::Outbox;
 use super::window::{self, Inflow};
+use crate::buffer::Buffer;
 use crate::connection::MAX_STREAMS;
 use crate::proxy::MAX_HEAD_BYTES;
-use crate::proxy::buffer::Buffer;
 
 /// One stream that the app is slow to read must not use up its connection's window.
 pub(super) const REQUEST_WINDOW: u32 = 256 << 10;

@@ -7,8 +7,8 @@ mod table;
 
 use self::table::{FIELD_BYTES, Table};
 use super::frame::Code;
+use crate::buffer::Buffer;
 use crate::proxy::MAX_HEAD_BYTES;
-use crate::proxy::buffer::Buffer;
 
 /// Each cookie may be a field of its own, so there is room for more than in HTTP/1.
 const MAX_FIELDS: usize = 512;

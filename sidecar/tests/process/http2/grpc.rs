@@ -1,7 +1,6 @@
-//! h2c and gRPC.
+//! gRPC, between hyper on both sides.
 
 use std::convert::Infallible;
-use std::io::{Read, Write};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request};
@@ -126,36 +125,4 @@ async fn an_open_stream_gives_up_its_concurrency_and_the_apps_goaway_fails_no_ca
             "{path}"
         );
     }
-}
-
-#[test]
-fn streams_are_bounded_and_a_flood_of_resets_ends_the_connection() {
-    const SETTINGS: u8 = 4;
-    const GOAWAY: u8 = 7;
-    let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
-        [&[0, 0, payload.len() as u8, kind, flags][..], &stream.to_be_bytes(), payload].concat()
-    };
-    let mut bytes =
-        [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(SETTINGS, 0, 0, &[])].concat();
-    for stream in (1..100).step_by(2) {
-        // GET http://a/, and then CANCEL.
-        bytes.extend(frame(1, 5, stream, b"\x82\x86\x84\x01\x01a"));
-        bytes.extend(frame(3, 0, stream, &[0, 0, 0, 8]));
-    }
-    let (sidecar, _app) = Sidecar::with_app(ROOMY);
-    let mut wire = sidecar.connect();
-    wire.0.get_mut().write_all(&bytes).unwrap();
-    let mut payload_of = |kind: u8| loop {
-        let mut head = [0; 9];
-        wire.0.read_exact(&mut head).unwrap();
-        let mut payload = vec![0; head[2].into()];
-        wire.0.read_exact(&mut payload).unwrap();
-        if head[3] == kind {
-            break payload;
-        }
-    };
-    let at_most_256_streams = [0, 3, 0, 0, 1, 0];
-    assert!(payload_of(SETTINGS).chunks(6).any(|setting| setting == at_most_256_streams));
-    let enhance_your_calm = [0, 0, 0, 11];
-    assert_eq!(payload_of(GOAWAY)[4..8], enhance_your_calm);
 }

@@ -13,10 +13,10 @@ thread_local! {
 }
 
 /// It starts empty, and is given back on drop.
-pub(super) struct Buffer(Vec<u8>);
+pub(crate) struct Buffer(Vec<u8>);
 
 impl Buffer {
-    pub(super) fn small() -> Self {
+    pub(crate) fn small() -> Self {
         Self(
             SPARES
                 .with_borrow_mut(|spares| spares[0].pop())
@@ -24,8 +24,14 @@ impl Buffer {
         )
     }
 
+    pub(crate) fn of(bytes: &[u8]) -> Self {
+        let mut buffer = Self::small();
+        buffer.extend_from_slice(bytes);
+        buffer
+    }
+
     /// For a long body, which then takes fewer system calls.
-    pub(super) fn large() -> Self {
+    pub(crate) fn large() -> Self {
         Self(
             SPARES
                 .with_borrow_mut(|spares| spares[1].pop())
@@ -34,14 +40,14 @@ impl Buffer {
     }
 
     /// Changes a small one for a large one, if so many more bytes would not fit.
-    pub(super) fn make_room(&mut self, bytes: usize) {
+    pub(crate) fn make_room(&mut self, bytes: usize) {
         if !self.is_large() && self.len() + bytes > SMALL_BYTES {
             let small = std::mem::replace(self, Self::large());
             self.extend_from_slice(&small);
         }
     }
 
-    pub(super) fn is_large(&self) -> bool {
+    pub(crate) fn is_large(&self) -> bool {
         self.0.capacity() > SMALL_BYTES
     }
 }

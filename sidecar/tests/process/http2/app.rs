@@ -1,0 +1,123 @@
+//! An app that goes away, breaks, or is slow.
+
+use super::frames::*;
+use crate::rig::{App, ROOMY, Sidecar};
+
+fn go_away(last_id: u32) -> Vec<u8> {
+    frame(GOAWAY, 0, 0, [last_id, 0].map(u32::to_be_bytes).as_flattened())
+}
+
+#[test]
+fn what_a_goaway_left_untouched_is_sent_again_or_handed_back_to_the_client() {
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    let mut client = Peer::asking(&sidecar, END, GET);
+    client
+        .send([head(3, 0, POST), frame(DATA, 0, 3, b"small"), head(3, END, "checksum 7")].concat());
+    client.send(
+        [head(5, 0, POST), frame(DATA, 0, 5, &[0; 16 << 10]), frame(DATA, END, 5, b"large")]
+            .concat(),
+    );
+    let mut old = Peer::app(&app, &[]);
+    while !old.skip_to(DATA).holds("large") {}
+    old.send(go_away(1));
+    assert_eq!(client.expect(RST_STREAM, 5).code(), REFUSED_STREAM);
+
+    let mut new = Peer::app(&app, &[]);
+    new.expect(HEADERS, 1);
+    assert_eq!(new.expect(DATA, 1).payload, b"small");
+    assert!(new.expect(HEADERS, 1).holds("checksum"));
+    new.send(head(1, END, ":status 204"));
+    assert_eq!(client.response(3).0, 204);
+    old.send(head(1, END, ":status 404"));
+    assert_eq!(client.response(1).0, 404);
+    std::io::copy(&mut old.0.0, &mut std::io::sink()).expect("the old link is closed");
+}
+
+#[test]
+fn when_a_link_breaks_only_a_harmless_request_is_repeated_and_no_response_looks_whole() {
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    let (mut client, mut old) = (Peer::asking(&sidecar, END, GET), Peer::app(&app, &[]));
+    old.expect(HEADERS, 1);
+    old.send(head(1, 0, ":status 200"));
+    client.expect(HEADERS, 1);
+    client.send([head(3, END, POST), head(5, END, &format!("{GET}again"))].concat());
+    _ = [3, 5].map(|id| old.expect(HEADERS, id));
+    drop(old);
+    assert_eq!(client.expect(RST_STREAM, 1).code(), INTERNAL_ERROR);
+    assert_eq!(client.response(3).0, 502);
+    assert!(Peer::app(&app, &[]).expect(HEADERS, 1).holds("/again"));
+    assert_eq!(client.response(5).0, 502, "it is repeated only once");
+}
+
+#[test]
+fn an_app_that_is_absent_silent_malformed_or_speaks_only_http1_is_told_of() {
+    let (sidecar, app) =
+        Sidecar::with_app(&format!("{ROOMY}\nconnections: {{responseTimeout: 300ms}}"));
+    let (mut client, mut link) = (Peer::asking(&sidecar, END, GET), Peer::app(&app, &[]));
+    link.expect(HEADERS, 1);
+    assert_eq!(client.response(1).0, 504);
+    assert_eq!(link.expect(RST_STREAM, 1).code(), CANCEL);
+
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    for answer in [
+        head(1, END, "a b"),
+        head(1, END, ":status 101"),
+        head(1, END, ":status 200|a b\nc"),
+        frame(DATA, END, 1, b"a"),
+        frame(RST_STREAM, 0, 1, &[0; 4]),
+    ] {
+        let (mut client, mut link) = (Peer::asking(&sidecar, END, GET), Peer::app(&app, &[]));
+        link.expect(HEADERS, 1);
+        link.send(answer);
+        assert_eq!(client.response(1).0, 502);
+    }
+    drop(app);
+    assert_eq!(Peer::asking(&sidecar, END, GET).response(1).0, 502);
+    sidecar.await_metric("weir_app_failures_total 6");
+
+    let sidecar = Sidecar::start(ROOMY, App::answering(), &[]);
+    assert_eq!(Peer::asking(&sidecar, END, GET).response(1).0, 502);
+    sidecar.logged("not HTTP/2");
+}
+
+#[test]
+fn streams_beyond_what_the_app_allows_wait_their_turn() {
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    let (mut client, mut app) = (Peer::asking(&sidecar, END, GET), Peer::app(&app, &setting(3, 1)));
+    app.expect(HEADERS, 1);
+    app.ping();
+    client.send([head(3, END, GET), head(5, END, GET)].concat());
+    client.ping();
+    for id in [1, 3] {
+        app.ping();
+        app.send(head(id, END, ":status 204"));
+        assert_eq!(client.response(id).0, 204);
+        app.expect(HEADERS, id + 2);
+    }
+}
+
+#[test]
+fn an_early_answer_arrives_whole_before_the_client_is_told_to_stop_sending() {
+    let (sidecar, app) =
+        Sidecar::with_app(&format!("{ROOMY}\nroutes: [{{name: all, longLived: true}}]"));
+    let mut client = Peer::client(&sidecar, &setting(4, 0));
+    client.send(head(1, 0, POST));
+    let mut app = Peer::app(&app, &[]);
+    app.expect(HEADERS, 1);
+    app.send(
+        [
+            head(1, 0, ":status 413"),
+            frame(DATA, END, 1, b"too large"),
+            frame(RST_STREAM, 0, 1, &[0; 4]),
+        ]
+        .concat(),
+    );
+    app.ping();
+    client.send(
+        [frame(DATA, 0, 1, b"more"), frame(WINDOW_UPDATE, 0, 1, &100u32.to_be_bytes())].concat(),
+    );
+    assert_eq!(client.response(1), (413, "too large".into()));
+    assert_eq!(client.expect(RST_STREAM, 1).code(), 0);
+    client.send([frame(DATA, 0, 1, b"more"), head(1, END, "checksum 7")].concat());
+    client.ping();
+}

@@ -1,0 +1,8 @@
+//! h2c. Most of these play both the client and the app, frame by frame.
+
+mod app;
+mod bulk;
+mod frames;
+mod grpc;
+mod guards;
+mod requests;
