@@ -1,10 +1,11 @@
 //! The gate's time for one request, with both stages, standing, a per-IP and a global limit.
 //!
 //! Each figure is the median of nine rounds. A clock read in the same run stands in for a peer.
+//! Arguments pick cases by a word in their name.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 use std::hint::black_box;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -39,6 +40,11 @@ fn plan(per_ip: f64, burst: f64) -> Plan {
     }
 }
 
+/// With none of the pod's stages, and so no standing or pricing.
+fn limits_alone(plan: Plan) -> Plan {
+    Plan { token_bucket: None, leaky_bucket: None, ..plan }
+}
+
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
@@ -57,10 +63,12 @@ fn measure(plan: Plan, clients: u32) -> (f64, f64, f64) {
         let (mut deciding, mut finishing) = (Duration::ZERO, Duration::ZERO);
         admitted = 0;
         for first in (0..ROUND).step_by(BATCH as usize) {
+            let peers: [IpAddr; BATCH as usize] = std::array::from_fn(|offset| {
+                Ipv4Addr::from_bits(0x0b00_0000 + (first + offset as u32) % clients).into()
+            });
             let began = Instant::now();
-            for number in first..first + BATCH {
-                now = now + Duration::from_micros(10);
-                let peer = Ipv4Addr::from_bits(0x0b00_0000 + number % clients).into();
+            for peer in black_box(peers) {
+                now = Moment::from_nanos(now.as_nanos() + 10_000);
                 match gate.admit(Head::Raw(black_box(&head)), peer, now, || ()) {
                     Verdict::Admitted(visit) => visits.push(visit),
                     Verdict::Refused(refusal) => drop(black_box(refusal)),
@@ -80,6 +88,7 @@ fn measure(plan: Plan, clients: u32) -> (f64, f64, f64) {
 }
 
 fn main() {
+    let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
     let began = Instant::now();
     (0..ROUND).for_each(|_| _ = black_box(Instant::now()));
     println!(
@@ -88,10 +97,15 @@ fn main() {
     );
     println!("| Case | Decision | Taking in the answer | Admitted |\n|---|---|---|---|");
     for (case, plan, clients) in [
-        ("64 clients", plan(1e5, 1e5), 64),
+        ("64 clients, admitted", plan(1e5, 1e5), 64),
         ("64 clients, refused", plan(1e-3, 1.0), 64),
         ("a million clients, none with a full bucket", plan(0.05, 1e4), 1_000_000),
+        ("64 clients, named limits alone", limits_alone(plan(1e5, 1e5)), 64),
+        ("a million clients, named limits alone", limits_alone(plan(0.05, 1e4)), 1_000_000),
     ] {
+        if !wanted.iter().all(|word| case.contains(word)) {
+            continue;
+        }
         let (deciding, finishing, admitted) = measure(plan, clients);
         println!("| {case} | {deciding:.0} ns | {finishing:.0} ns | {:.0}% |", admitted * 100.0);
     }

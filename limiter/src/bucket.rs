@@ -43,8 +43,10 @@ impl Refill {
     }
 
     fn reading(&self, now: Moment) -> u64 {
-        let elapsed = u128::from(now.as_nanos().saturating_sub(self.origin.as_nanos()));
-        self.reading_at_origin.saturating_add((elapsed.saturating_mul(self.speed) >> 64) as u64)
+        let (elapsed, whole, fraction) =
+            (now.nanos_since(self.origin), (self.speed >> 64) as u64, self.speed as u64);
+        let part = ((u128::from(elapsed) * u128::from(fraction)) >> 64) as u64;
+        self.reading_at_origin.saturating_add(elapsed.saturating_mul(whole)).saturating_add(part)
     }
 
     pub(crate) fn at(&self, now: Moment) -> Level {
@@ -67,14 +69,19 @@ impl Level {
 
     /// The mark after spending `cost`, or how long until the bucket holds that much.
     /// A cost above the burst needs a full bucket, and leaves it in debt.
+    #[inline(always)]
     pub(crate) fn spend(&self, mark: u64, cost: Cost) -> Result<u64, Duration> {
         let mark = mark.max(self.mark_when_full());
         let needed = mark.saturating_add(cost.thousandths().min(self.burst));
         if needed <= self.reading {
             return Ok(mark.saturating_add(cost.thousandths()));
         }
-        let wait = (u128::from(needed - self.reading) << 64).div_ceil(self.speed);
-        Err(Duration::from_nanos(u64::try_from(wait).unwrap_or(u64::MAX)))
+        Err(self.time_for(needed - self.reading))
+    }
+
+    fn time_for(&self, thousandths: u64) -> Duration {
+        let wait = (u128::from(thousandths) << 64).div_ceil(self.speed);
+        Duration::from_nanos(u64::try_from(wait).unwrap_or(u64::MAX))
     }
 
     /// The mark after a cost that cannot be refused. The debt stops at ten bursts.

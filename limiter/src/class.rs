@@ -88,12 +88,12 @@ pub(crate) struct Standing {
 }
 
 impl Standing {
-    pub(crate) fn with_priority(self, priority: Priority) -> Self {
+    pub(crate) fn ranked(self, rank: i32, priority: Priority) -> Self {
         let shift = match priority {
             Priority::High => -PRIORITY_STEP,
             Priority::Normal => 0,
             Priority::Low => PRIORITY_STEP,
         };
-        Self { rank: self.rank + shift, ..self }
+        Self { rank: rank + shift, ..self }
     }
 }

@@ -58,17 +58,20 @@ impl Identifier {
         })
     }
 
+    #[inline(always)]
     pub(crate) fn trusts(&self, address: IpAddr) -> bool {
         self.trusted.get(address).is_some()
     }
 
     /// Walks the address header from the right, for as long as the writer of the next entry is
     /// trusted. An entry that is no address ends the walk at the proxy that wrote it.
+    #[inline(always)]
     pub(crate) fn address(&self, peer: IpAddr, head: Head) -> IpAddr {
-        let mut address = peer.to_canonical();
-        if self.trusted.get(address).is_none() {
-            return address;
-        }
+        let peer = if peer.is_ipv4() { peer } else { canonical(peer) };
+        if self.trusts(peer) { self.behind(peer, head) } else { peer }
+    }
+
+    fn behind(&self, mut address: IpAddr, head: Head) -> IpAddr {
         let lines = head.values(&self.header).rev();
         let entries = lines.flat_map(|line| line.rsplit(|byte| *byte == b','));
         let mut hops_left = self.hops;
@@ -120,6 +123,12 @@ impl Identifier {
     pub(crate) fn unverified_session<'a>(&self, request: &Request<'a>) -> Option<&'a [u8]> {
         self.credential(request).filter(|_| !self.is_token)
     }
+}
+
+/// Inlined, it would be worked out for IPv4 addresses too.
+#[inline(never)]
+fn canonical(address: IpAddr) -> IpAddr {
+    address.to_canonical()
 }
 
 /// Of values that differ, the app may read another than Weir does, and vouch for the wrong one.

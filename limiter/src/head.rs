@@ -76,6 +76,15 @@ impl<'a> Head<'a> {
         str::from_utf8(host).ok().filter(|host| host.is_ascii())
     }
 
+    /// False only if it has no such header, which is far quicker to tell than what one holds.
+    #[inline(always)]
+    pub(crate) fn may_have(self, name: &str) -> bool {
+        match self {
+            Self::Parsed(_) => true,
+            Self::Raw(raw) => raw.fields.iter().any(|field| field.name.eq_ignore_ascii_case(name)),
+        }
+    }
+
     /// Each line of a header, in order.
     pub(crate) fn values<'n>(
         self,

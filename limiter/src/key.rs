@@ -10,7 +10,7 @@ use siphasher::sip::SipHasher13;
 use crate::client::{Identifier, header_name};
 use crate::plan::{Dimension, Key};
 use crate::request::Request;
-use crate::{PlanError, Tag};
+use crate::{Head, PlanError, Tag};
 
 /// How many buckets the keys that overflow a table share.
 pub(crate) const SHARED_CELLS: usize = 1024;
@@ -40,10 +40,16 @@ impl Seed {
         hasher.finish().max(1)
     }
 
-    /// For what is hashed on every request, and where a collision costs nobody their standing.
-    pub(crate) fn quick_hash(&self, value: impl Hash) -> u64 {
-        let secret = self.slot(Tag::EVERYONE);
-        foldhash::quality::FixedState::with_seed(secret).hash_one(value)
+    /// It is not one to stake anything on, but a collision costs nobody their standing.
+    #[inline(always)]
+    pub(crate) fn url_hash(&self, head: Head) -> u64 {
+        let [(low, factor), (high, _), _] = self.rounds(FACTORS);
+        let state = foldhash::quality::FixedState::with_seed(low.wrapping_mul(factor) ^ high);
+        let mut hasher = state.build_hasher();
+        hasher.write(head.method().as_bytes());
+        hasher.write(head.path().as_bytes());
+        head.query().iter().for_each(|query| hasher.write(query.as_bytes()));
+        hasher.finish()
     }
 
     /// Where a tag goes in a table: a secret permutation, which [`Self::tag`] undoes. Never zero.
@@ -78,16 +84,13 @@ pub(crate) struct HashedKey {
 }
 
 impl HashedKey {
-    fn new(tag: Tag, address: IpAddr, seed: &Seed) -> Self {
+    #[inline(always)]
+    pub(crate) fn new(tag: Tag, address: IpAddr, seed: &Seed) -> Self {
         let network = match address {
             IpAddr::V4(address) => u64::from(address.to_bits() >> 8),
             IpAddr::V6(address) => (address.to_bits() >> 80) as u64,
         };
         Self { exact: seed.slot(tag), network: seed.scatter(network) }
-    }
-
-    pub(crate) fn of_address(request: &Request, seed: &Seed) -> Self {
-        Self::of_subscriber(request.subscriber, request.address, seed)
     }
 
     pub(crate) fn of_subscriber(subscriber: IpAddr, address: IpAddr, seed: &Seed) -> Self {
@@ -121,13 +124,14 @@ impl Keyer {
         Ok(Self(parts))
     }
 
+    #[inline(always)]
     pub(crate) fn key(&self, request: &Request, identifier: &Identifier, seed: &Seed) -> HashedKey {
-        let tag = match self.0[..] {
-            [] => Tag::EVERYONE,
-            [Part::Dimension(Dimension::Ip)] => Tag::of_address(request.subscriber),
-            _ => self.hash(request, identifier),
+        let exact = match self.0[..] {
+            [] => seed.slot(Tag::EVERYONE),
+            [Part::Dimension(Dimension::Ip)] => request.key.exact,
+            _ => seed.slot(self.hash(request, identifier)),
         };
-        HashedKey::new(tag, request.address, seed)
+        HashedKey { exact, ..request.key }
     }
 
     fn hash(&self, request: &Request, identifier: &Identifier) -> Tag {

@@ -6,7 +6,7 @@
 //! bucket that it shares with its network.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -14,16 +14,28 @@ use portable_atomic::AtomicU128;
 
 use crate::Cost;
 use crate::bucket::{Bucket, Level};
+use crate::hints::{Hints, WAYS};
 use crate::key::{HashedKey, SHARED_CELLS};
 
-/// Slots that a key can take in each tier.
-const WAYS: usize = 8;
-/// A tier is allocated when a key fits in none before it. At 16 bytes a slot: 4.6 MiB in all.
-const TIER_SLOTS: [usize; 4] = [1 << 9, 1 << 12, 1 << 15, 1 << 18];
+/// A tier is allocated when a key fits in none before it. At 17 bytes a slot: 22 MiB in all.
+const TIER_SLOTS: [usize; 6] = [1 << 9, 1 << 12, 1 << 15, 1 << 18, LARGE_SLOTS, LARGE_SLOTS];
+const LARGE_SLOTS: usize = 1 << 19;
+/// For all tables together, since a plan can have many limits and a caller can choose some keys.
+const MAX_LARGE_TIERS: usize = 8;
+static LARGE_TIERS: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Debug)]
+struct Tier {
+    /// Each changes just after its slot, under `adding`.
+    hints: Box<[AtomicU64]>,
+    sets: Box<[[AtomicU128; WAYS]]>,
+    /// Each tier picks a set by other bits, so keys that crowd one spread out in the next.
+    shift: u32,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct KeyedBuckets {
-    tiers: [OnceLock<Box<[AtomicU128]>>; TIER_SLOTS.len()],
+    tiers: [OnceLock<Tier>; TIER_SLOTS.len()],
     shared: OnceLock<Box<[Bucket]>>,
     /// Keeps two threads from giving one key two slots.
     adding: Mutex<()>,
@@ -38,29 +50,67 @@ fn unpack(word: u128) -> (u64, u64) {
     ((word >> 64) as u64, word as u64)
 }
 
-fn ways(tier: &[AtomicU128], key: u64) -> &[AtomicU128] {
-    // Each tier indexes by other bits, so keys that crowd one set spread out in the next.
-    let bits = key.rotate_left(tier.len().trailing_zeros() * 4) as usize;
-    &tier[(bits & (tier.len() / WAYS - 1)) * WAYS..][..WAYS]
-}
-
 fn zeroed<T: Default>(len: usize) -> Box<[T]> {
     std::iter::repeat_with(T::default).take(len).collect()
 }
 
-impl KeyedBuckets {
-    fn allocated(&self) -> impl Iterator<Item = &[AtomicU128]> {
-        self.tiers.iter().map_while(|tier| tier.get().map(|slots| &**slots))
+impl Tier {
+    /// `None` if the process has as many large ones as it may.
+    fn new(index: usize) -> Option<Self> {
+        if TIER_SLOTS[index] == LARGE_SLOTS {
+            let one_more = |count| (count < MAX_LARGE_TIERS).then_some(count + 1);
+            LARGE_TIERS.try_update(Relaxed, Relaxed, one_more).ok()?;
+        }
+        let sets = TIER_SLOTS[index] / WAYS;
+        Some(Self { hints: zeroed(sets), sets: zeroed(sets), shift: 8 * index as u32 })
     }
 
+    #[inline(always)]
+    fn set(&self, key: u64) -> Option<(&AtomicU64, &[AtomicU128; WAYS])> {
+        let set = (key >> self.shift) as usize & self.sets.len().wrapping_sub(1);
+        self.hints.get(set).zip(self.sets.get(set))
+    }
+
+    fn add(&self, key: u64, mark: u64, level: &Level) -> Option<()> {
+        let (hints, slots) = self.set(key)?;
+        let before = Hints(hints.load(Relaxed));
+        let way = before.unused().into_iter().chain(0..WAYS).find(|way| {
+            let (slot, new) = (&slots[*way], pack(key, mark));
+            let word = slot.load(Relaxed);
+            level.is_full(unpack(word).1)
+                && slot.compare_exchange(word, new, Relaxed, Relaxed).is_ok()
+        });
+        way.map(|way| hints.store(before.with(way, key).0, Relaxed))
+    }
+}
+
+impl Drop for Tier {
+    fn drop(&mut self) {
+        LARGE_TIERS.fetch_sub(usize::from(self.sets.len() * WAYS == LARGE_SLOTS), Relaxed);
+    }
+}
+
+impl KeyedBuckets {
+    fn allocated(&self) -> impl Iterator<Item = &Tier> {
+        self.tiers.iter().map_while(OnceLock::get)
+    }
+
+    #[inline(always)]
     fn find(&self, key: u64) -> Option<(&AtomicU128, u128)> {
-        self.allocated()
-            .flat_map(|tier| ways(tier, key))
-            .map(|slot| (slot, slot.load(Relaxed)))
-            .find(|(_, word)| unpack(*word).0 == key)
+        for tier in self.allocated() {
+            let (hints, slots) = tier.set(key)?;
+            for way in Hints(hints.load(Relaxed)).candidates(key) {
+                let word = slots[way].load(Relaxed);
+                if unpack(word).0 == key {
+                    return Some((&slots[way], word));
+                }
+            }
+        }
+        None
     }
 
     /// Changes the mark of a key that has a slot.
+    #[inline(always)]
     fn update(
         &self,
         key: u64,
@@ -80,21 +130,17 @@ impl KeyedBuckets {
 
     /// False when every slot that the key can take is in use.
     pub(crate) fn add(&self, key: u64, mark: u64, level: &Level) -> bool {
-        self.tiers
-            .iter()
-            .zip(TIER_SLOTS)
-            .flat_map(|(tier, len)| ways(tier.get_or_init(|| zeroed(len)), key))
-            .any(|slot| {
-                let word = slot.load(Relaxed);
-                level.is_full(unpack(word).1)
-                    && slot.compare_exchange(word, pack(key, mark), Relaxed, Relaxed).is_ok()
-            })
+        let tiers = self.tiers.iter().enumerate().map_while(|(index, tier)| {
+            tier.get().or_else(|| Tier::new(index).map(|new| tier.get_or_init(|| new)))
+        });
+        tiers.filter_map(|tier| tier.add(key, mark, level)).next().is_some()
     }
 
     fn shared_bucket(&self, key: HashedKey) -> Option<&Bucket> {
         self.shared.get().map(|buckets| &buckets[key.shared_cell()])
     }
 
+    #[inline(always)]
     pub(crate) fn take(&self, key: HashedKey, level: &Level, cost: Cost) -> Result<u64, Duration> {
         self.change(key, level, |mark| level.spend(mark, cost))
     }
@@ -104,15 +150,23 @@ impl KeyedBuckets {
         _ = self.change(key, level, |mark| Ok(level.charge(mark, cost)));
     }
 
+    #[inline(always)]
     fn change(
         &self,
         key: HashedKey,
         level: &Level,
         spend: impl Fn(u64) -> Result<u64, Duration> + Copy,
     ) -> Result<u64, Duration> {
-        if let Some(result) = self.update(key.exact, spend) {
-            return result;
-        }
+        self.update(key.exact, spend).unwrap_or_else(|| self.change_new(key, level, spend))
+    }
+
+    #[inline(never)]
+    fn change_new(
+        &self,
+        key: HashedKey,
+        level: &Level,
+        spend: impl Fn(u64) -> Result<u64, Duration> + Copy,
+    ) -> Result<u64, Duration> {
         let _adding = self.adding.lock();
         if let Some(result) = self.update(key.exact, spend) {
             return result;
@@ -143,7 +197,10 @@ impl KeyedBuckets {
 
     /// The keys whose buckets are not full, and by how much.
     pub(crate) fn spenders(&self, level: Level) -> impl Iterator<Item = (u64, Cost)> {
-        let entries = self.allocated().flatten().map(|slot| unpack(slot.load(Relaxed)));
+        let entries = self
+            .allocated()
+            .flat_map(|tier| tier.sets.as_flattened())
+            .map(|slot| unpack(slot.load(Relaxed)));
         entries
             .filter(move |(_, mark)| !level.is_full(*mark))
             .map(move |(key, mark)| (key, level.spent(mark)))

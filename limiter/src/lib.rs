@@ -14,6 +14,7 @@ mod fading;
 pub mod fleet;
 mod gate;
 mod head;
+mod hints;
 pub mod insight;
 mod key;
 mod keyed_buckets;

@@ -76,6 +76,7 @@ impl Limit {
         self.stake.as_deref().filter(|_| say != Say::Nobody)
     }
 
+    #[inline(always)]
     pub(crate) fn take(
         &self,
         key: HashedKey,
@@ -162,7 +163,7 @@ impl Limit {
     }
 
     /// Each key's spends that still count in this pod, with their ages.
-    pub(crate) fn spends(&self, now: Moment) -> Vec<(u64, Cost, Duration)> {
+    pub(crate) fn spends(&self, now: Moment) -> impl Iterator<Item = (u64, Cost, Duration)> {
         self.meter.spends(now)
     }
 
@@ -170,17 +171,26 @@ impl Limit {
         self.meter.spent(key, now)
     }
 
-    /// What its caller may be told after this `reading`, if the count is the caller's own.
-    pub(crate) fn allowance(&self, reading: Reading) -> Option<Allowance> {
+    /// What its caller may be told after this `reading`, if the count is the caller's own and
+    /// fewer requests remain than of the `other`.
+    #[inline(always)]
+    pub(crate) fn allowance(
+        &self,
+        reading: Reading,
+        other: Option<&Allowance>,
+    ) -> Option<Allowance> {
         let (count, seconds) = self.stated?;
-        let refills_in = || reading.spent.requests() * self.seconds_per_request;
-        let reset = reading.falls_in.map_or_else(refills_in, |wait| wait.as_secs_f64());
-        Some(Allowance {
-            limit: self.name.clone(),
-            count,
-            seconds,
-            remaining: (self.burst.saturating_sub(reading.spent).thousandths() / 1000) as u32,
-            reset: (reset + 0.999) as u32,
+        let remaining = (self.burst.saturating_sub(reading.spent).thousandths() / 1000) as u32;
+        other.is_none_or(|other| remaining < other.remaining).then(|| {
+            let refills_in = || reading.spent.requests() * self.seconds_per_request;
+            let reset = reading.falls_in.map_or_else(refills_in, |wait| wait.as_secs_f64());
+            Allowance {
+                limit: self.name.clone(),
+                count,
+                seconds,
+                remaining,
+                reset: (reset + 0.999) as u32,
+            }
         })
     }
 

@@ -73,6 +73,7 @@ impl Matcher {
         Ok(Self(all))
     }
 
+    #[inline(always)]
     pub(crate) fn matches(&self, request: &Request) -> bool {
         self.0.iter().all(|condition| condition.holds(request))
     }

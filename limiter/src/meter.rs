@@ -87,6 +87,7 @@ impl Meter {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn take(
         &self,
         key: HashedKey,
@@ -133,17 +134,21 @@ impl Meter {
         }
     }
 
-    pub(crate) fn spends(&self, now: Moment) -> Vec<(u64, Cost, Duration)> {
+    /// A window's come in the reverse of its table's order.
+    pub(crate) fn spends(
+        &self,
+        now: Moment,
+    ) -> Box<dyn Iterator<Item = (u64, Cost, Duration)> + '_> {
         match self {
-            Self::Buckets(refill, table) => {
-                let spenders = table.spenders(refill.at(now));
-                spenders.map(|(key, spent)| (key, spent, Duration::ZERO)).collect()
-            }
+            Self::Buckets(refill, table) => Box::new(
+                table.spenders(refill.at(now)).map(|(key, spent)| (key, spent, Duration::ZERO)),
+            ),
             Self::Windows(window, table) => {
-                let entries = table.entries(window, now).into_iter();
-                entries
-                    .map(|(key, count, at)| (key, Cost::of(count as f64), now.since(at)))
-                    .collect()
+                let entries = table.entries(window, now).into_iter().rev();
+                Box::new(
+                    entries
+                        .map(move |(key, count, at)| (key, Cost::of(count as f64), now.since(at))),
+                )
             }
         }
     }

@@ -19,12 +19,25 @@ impl Moment {
 
     /// Zero when `earlier` is in fact later, as it may be when another thread read the clock.
     pub fn since(self, earlier: Self) -> Duration {
-        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+        Duration::from_nanos(self.nanos_since(earlier))
+    }
+
+    /// These three spare the request path the conversions of a `Duration`.
+    pub(crate) fn nanos_since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+
+    pub(crate) fn later_by(self, nanos: u64) -> Self {
+        Self(self.0.saturating_add(nanos))
+    }
+
+    pub(crate) fn earlier_by(self, nanos: u64) -> Self {
+        Self(self.0.saturating_sub(nanos))
     }
 
     pub(crate) fn seconds_since(self, earlier: Self) -> f64 {
         // From a signed number it is one instruction.
-        self.0.saturating_sub(earlier.0).min(i64::MAX as u64) as i64 as f64 * 1e-9
+        self.nanos_since(earlier).min(i64::MAX as u64) as i64 as f64 * 1e-9
     }
 
     pub(crate) fn unix_seconds(self) -> u64 {
@@ -40,7 +53,7 @@ impl Add<Duration> for Moment {
     type Output = Self;
 
     fn add(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add(nanos(duration)))
+        self.later_by(nanos(duration))
     }
 }
 
@@ -48,6 +61,6 @@ impl Sub<Duration> for Moment {
     type Output = Self;
 
     fn sub(self, duration: Duration) -> Self {
-        Self(self.0.saturating_sub(nanos(duration)))
+        self.earlier_by(nanos(duration))
     }
 }

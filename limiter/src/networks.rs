@@ -57,8 +57,12 @@ impl<T: Copy> Networks<T> {
         Self { v4: flatten(v4), v6: flatten(v6) }
     }
 
+    #[inline(always)]
     pub(crate) fn get(&self, address: IpAddr) -> Option<T> {
         let ranges = if address.is_ipv4() { &self.v4 } else { &self.v6 };
+        if ranges.is_empty() {
+            return None;
+        }
         let after = ranges.partition_point(|(first, _)| *first <= number(address));
         ranges[..after].last()?.1
     }

@@ -17,8 +17,10 @@ pub(crate) struct Pace {
     /// Nanoseconds between two releases of cost 1.
     pub(crate) interval: u64,
     pub(crate) max_wait: Duration,
-    /// How far the schedule may lag behind the clock while the queue is idle.
-    pub(crate) credit: Duration,
+    /// In thousandths.
+    pub(crate) capacity: u64,
+    /// Nanoseconds that the schedule may lag behind the clock while the queue is idle.
+    pub(crate) credit: u64,
     pub(crate) concurrency: Option<u32>,
     pub(crate) weights: PerClass<u32>,
 }
@@ -39,41 +41,35 @@ impl Pace {
             }
             Pacing::Strict => 0,
         };
-        Self {
-            interval: ((1e9 / queue.rate) as u64).max(1),
-            max_wait: queue.max_wait,
-            credit: Duration::from_nanos(credit),
-            ..unpaced
-        }
+        let interval = ((1e9 / queue.rate) as u64).max(1);
+        let capacity = nanos(queue.max_wait).saturating_mul(Cost::ONE.thousandths()) / interval;
+        Self { interval, max_wait: queue.max_wait, capacity, credit, ..unpaced }
     }
 
     pub(crate) fn has_queue(&self) -> bool {
         self.interval > 0
     }
 
-    pub(crate) fn time_for(&self, thousandths: u64) -> Duration {
-        Duration::from_nanos(self.interval.saturating_mul(thousandths) / Cost::ONE.thousandths())
+    pub(crate) fn nanos_for(&self, thousandths: u64) -> u64 {
+        self.interval.saturating_mul(thousandths) / Cost::ONE.thousandths()
     }
 
-    /// In thousandths.
-    pub(crate) fn capacity(&self) -> u64 {
-        nanos(self.max_wait).saturating_mul(Cost::ONE.thousandths()) / self.interval.max(1)
-    }
-
-    /// One request never holds up the schedule for longer than others can wait.
+    /// Nanoseconds. One request never holds up the schedule for longer than others can wait.
     pub(crate) fn booked(&self, cost: Cost) -> u64 {
-        cost.thousandths().min(self.capacity().max(Cost::ONE.thousandths()))
+        self.nanos_for(cost.thousandths().min(self.capacity.max(Cost::ONE.thousandths())))
     }
 
     /// Even a costly request can find a place, and a free one takes some.
     pub(crate) fn room_for(&self, cost: Cost) -> u64 {
-        cost.thousandths().clamp(1, (self.capacity() / 4).max(Cost::ONE.thousandths()))
+        cost.thousandths().clamp(1, (self.capacity / 4).max(Cost::ONE.thousandths()))
     }
 
     /// The credit that must be saved up before unusual demand is released under pressure. It pays
     /// in advance and leaves a reserve, so regulars find credit and do not wait behind it.
     pub(crate) fn deposit(&self, cost: Cost) -> Duration {
-        let reserve = self.time_for(RESERVE.thousandths()).min(self.credit / 4);
-        (reserve + self.time_for(cost.thousandths())).min(self.credit * 3 / 4)
+        let reserve = self.nanos_for(RESERVE.thousandths()).min(self.credit / 4);
+        Duration::from_nanos(
+            reserve.saturating_add(self.nanos_for(cost.thousandths())).min(self.credit / 4 * 3),
+        )
     }
 }

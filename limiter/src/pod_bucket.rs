@@ -49,9 +49,12 @@ impl PodBucket {
         self.refill.at(now).spend(self.balance.mark(), cost + reserve).err()
     }
 
+    #[inline(always)]
     pub(crate) fn take(&self, cost: Cost, reserve: Cost, now: Moment) -> Result<(), Duration> {
         let level = self.refill.at(now);
-        level.spend(self.balance.mark(), cost + reserve)?;
+        if reserve > Cost::default() {
+            level.spend(self.balance.mark(), cost + reserve)?;
+        }
         let mark = self.balance.take(&level, self.payable(cost))?;
         self.tally.note_spend(self.payable(cost), level.spent(mark), self.burst);
         Ok(())

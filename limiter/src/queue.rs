@@ -48,6 +48,7 @@ pub(crate) struct Conditions<'a> {
 
 impl Conditions<'_> {
     /// The tokens that a request must leave in the pod's bucket.
+    #[inline(always)]
     pub(crate) fn reserve(&self, standing: Standing, has_queue: bool) -> Cost {
         let tokens = self.tokens.filter(|_| self.keeps_reserve);
         tokens.map(|tokens| tokens.reserve(standing, has_queue)).unwrap_or_default()
@@ -117,7 +118,8 @@ impl<T> Queue<T> {
         } else if forfeit_credit {
             self.next_release = now;
         } else {
-            self.next_release = now - rescale(now.since(self.next_release).min(self.pace.credit));
+            self.next_release = now
+                - rescale(now.since(self.next_release).min(Duration::from_nanos(self.pace.credit)));
         }
         if pace.max_wait < self.pace.max_wait {
             for waiting in self.waiting.values_mut() {
@@ -146,7 +148,7 @@ impl<T> Queue<T> {
 
     /// The place in the schedule of a request that is ready to go at `ready`.
     fn slot(&self, ready: Moment) -> Moment {
-        self.next_release.max(ready - self.pace.credit)
+        self.next_release.max(ready.earlier_by(self.pace.credit))
     }
 
     /// When a request could go if the app has room, in a queue that has been busy `since`.
@@ -167,18 +169,18 @@ impl<T> Queue<T> {
         if let Some(tokens) = conditions.tokens.filter(|_| claim.owes_tokens) {
             tokens.charge(claim.cost, now);
         }
-        self.next_release = self.slot(since) + self.pace.time_for(self.pace.booked(claim.cost));
+        self.next_release = self.slot(since).later_by(self.pace.booked(claim.cost));
         self.in_flight += u32::from(claim.takes_slot);
     }
 
     /// How long until a new request would find a place in calm times, if it would not now.
     pub(crate) fn wait_for_place(&self, now: Moment) -> Option<Duration> {
         let start = if self.app_is_busy() { self.next_release.max(now) } else { self.slot(now) };
-        let turn = start + self.pace.time_for(self.room_taken);
-        let over = turn.since(now + self.pace.max_wait);
+        let turn = start.later_by(self.pace.nanos_for(self.room_taken));
+        let over = turn.nanos_since(now + self.pace.max_wait);
         let no_room =
             self.waiting.len() >= MAX_WAITING || self.app_is_busy() && self.pace.max_wait.is_zero();
-        (no_room || !over.is_zero()).then_some(over)
+        (no_room || over > 0).then(|| Duration::from_nanos(over))
     }
 
     /// After [`Offer::Wait`], the caller must [`Self::push`] the request.
@@ -197,7 +199,7 @@ impl<T> Queue<T> {
             return Offer::Full;
         }
         let room = self.pace.room_for(claim.cost);
-        let fits = self.room_taken + room <= self.pace.capacity() && self.len() < MAX_WAITING;
+        let fits = self.room_taken + room <= self.pace.capacity && self.len() < MAX_WAITING;
         if fits || self.waiting.is_empty() {
             return Offer::Wait;
         }
@@ -212,7 +214,7 @@ impl<T> Queue<T> {
         let slot = self.slot(now);
         let fits = slot <= now + self.pace.max_wait;
         if fits {
-            self.next_release = slot + self.pace.time_for(self.pace.booked(cost));
+            self.next_release = slot.later_by(self.pace.booked(cost));
         }
         fits
     }
@@ -244,7 +246,7 @@ impl<T> Queue<T> {
         let is_usual =
             |ticket| self.waiting.get(&ticket).is_some_and(|w| w.claim.standing.is_usual);
         let is_ranked = conditions.is_pressed || conditions.app_is_full;
-        let ranked = is_ranked.then(|| self.lanes.next(self.pace.capacity(), is_usual));
+        let ranked = is_ranked.then(|| self.lanes.next(self.pace.capacity, is_usual));
         let ticket = ranked.flatten().unwrap_or(*first_ticket);
         let next = self.waiting.get(&ticket)?;
         let turn = (!self.has_no_slot(&next.claim, conditions))
@@ -291,7 +293,7 @@ impl<T> Queue<T> {
 
     /// Gives back the place in the schedule of a released request that never reached the app.
     pub(crate) fn unbook(&mut self, cost: Cost) {
-        self.next_release = self.next_release - self.pace.time_for(self.pace.booked(cost));
+        self.next_release = self.next_release.earlier_by(self.pace.booked(cost));
     }
 
     /// A released request no longer occupies the app.

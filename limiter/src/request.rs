@@ -1,14 +1,16 @@
 //! A request's head, as limits see it.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::net::IpAddr;
 
 use http::header::{CONTENT_TYPE, COOKIE, HeaderName};
 
 use crate::caller::Verified;
 use crate::head::Head;
+use crate::key::HashedKey;
 use crate::path::normalize;
+use crate::{Seed, Tag};
 
 pub(crate) struct Request<'a> {
     pub(crate) head: Head<'a>,
@@ -16,13 +18,29 @@ pub(crate) struct Request<'a> {
     pub(crate) address: IpAddr,
     /// The part of the address that names one client: an IPv6 client owns a whole prefix.
     pub(crate) subscriber: IpAddr,
+    /// Of `subscriber`.
+    pub(crate) tag: Tag,
+    pub(crate) key: HashedKey,
     pub(crate) verified: Option<Verified>,
+    /// Or would be, but for `Shadow` mode.
+    pub(crate) is_refused: Cell<bool>,
     path: OnceCell<Cow<'a, [u8]>>,
 }
 
 impl<'a> Request<'a> {
-    pub(crate) fn new(head: Head<'a>, address: IpAddr, subscriber: IpAddr) -> Self {
-        Self { head, address, subscriber, verified: None, path: OnceCell::new() }
+    #[inline(always)]
+    pub(crate) fn new(head: Head<'a>, address: IpAddr, subscriber: IpAddr, seed: &Seed) -> Self {
+        let tag = Tag::of_address(subscriber);
+        Self {
+            head,
+            address,
+            subscriber,
+            tag,
+            key: HashedKey::new(tag, address, seed),
+            verified: None,
+            is_refused: Cell::new(false),
+            path: OnceCell::new(),
+        }
     }
 
     pub(crate) fn path(&self) -> &[u8] {

@@ -59,11 +59,24 @@ pub(crate) struct Rules {
 }
 
 /// What a request has spent from named limits, so that it can be given back.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Receipt {
-    at: Moment,
+    pub(crate) at: Moment,
     limits: SmallVec<[(u8, Taken, HashedKey); 4]>,
     pub(crate) cost: Cost,
+}
+
+/// The limit that refused a request, and how long until none would.
+#[derive(Clone, Copy)]
+pub(crate) struct Stop {
+    index: usize,
+    pub(crate) wait: Duration,
+}
+
+impl Receipt {
+    pub(crate) fn new(cost: Cost, at: Moment) -> Self {
+        Self { at, limits: SmallVec::new(), cost }
+    }
 }
 
 impl Untuned {
@@ -206,9 +219,10 @@ impl Rules {
         &self.untuned.limits
     }
 
+    #[inline(always)]
     pub(crate) fn identify<'a>(&self, head: Head<'a>, peer: IpAddr) -> Request<'a> {
         let address = self.identifier().address(peer, head);
-        Request::new(head, address, self.identifier().subscriber(address))
+        Request::new(head, address, self.identifier().subscriber(address), &self.seed)
     }
 
     pub(crate) fn access(&self, address: IpAddr) -> Option<Access> {
@@ -225,71 +239,78 @@ impl Rules {
     }
 
     /// Of a caller whom `limit` keeps waiting for so long.
+    #[inline(always)]
     pub(crate) fn refusal(&self, limit: &Limit, wait: Duration) -> Refusal {
         let reading = Reading { spent: limit.burst, falls_in: Some(wait) };
-        let allowance = self.tells().then(|| limit.allowance(reading)).flatten();
+        let allowance = self.tells().then(|| limit.allowance(reading, None)).flatten();
         Refusal { allowance, ..Refusal::new(Refuser::Limit(limit.name.clone()), wait) }
     }
 
+    #[inline(always)]
+    pub(crate) fn refusal_at(&self, stop: Stop) -> Refusal {
+        self.refusal(&self.limits()[stop.index], stop.wait)
+    }
+
     /// Keeps in `least` the allowance with the fewest requests left.
+    #[inline(always)]
     pub(crate) fn note_reading(
         &self,
         limit: &Limit,
         reading: Reading,
         least: &mut Option<Allowance>,
     ) {
-        let new = self.tells().then(|| limit.allowance(reading)).flatten();
-        if new
-            .as_ref()
-            .is_some_and(|new| least.as_ref().is_none_or(|old| new.remaining < old.remaining))
+        if self.tells()
+            && let Some(fewer) = limit.allowance(reading, least.as_ref())
         {
-            *least = new;
+            *least = Some(fewer);
         }
     }
 
-    fn matching(&self, request: &Request) -> impl Iterator<Item = (usize, &Limit, HashedKey)> {
-        let limits = self.limits().iter().enumerate();
-        limits
-            .filter(|(_, limit)| limit.plan.mode != Mode::Bypass && limit.matcher.matches(request))
-            .map(|(index, limit)| {
-                (index, limit, limit.keyer.key(request, &self.untuned.identifier, &self.seed))
-            })
+    /// `None` unless the limit applies to the request.
+    #[inline(always)]
+    fn key(&self, limit: &Limit, request: &Request) -> Option<HashedKey> {
+        let applies = limit.plan.mode != Mode::Bypass && limit.matcher.matches(request);
+        applies.then(|| limit.keyer.key(request, &self.untuned.identifier, &self.seed))
     }
 
-    /// Spends from every limit that matches, or from none. The pod's bucket comes after these,
-    /// so that a refused client cannot hold it empty, even briefly.
+    /// Spends the receipt's cost from every limit that matches, or from none. The pod's bucket
+    /// comes after these, so that a refused client cannot hold it empty, even briefly.
+    #[inline(always)]
     pub(crate) fn spend(
         &self,
         request: &Request,
-        cost: Cost,
+        receipt: &mut Receipt,
         allowance: &mut Option<Allowance>,
-        now: Moment,
-    ) -> Result<Receipt, Refusal> {
-        let mut receipt = Receipt { at: now, cost, ..Receipt::default() };
-        let (mut matching, say) = (self.matching(request), self.say());
-        while let Some((index, limit, key)) = matching.next() {
-            let wait = match limit.take(key, cost, say, now) {
+    ) -> Result<(), Stop> {
+        let (cost, now, say) = (receipt.cost, receipt.at, self.say());
+        for (index, limit) in self.limits().iter().enumerate() {
+            let Some(key) = self.key(limit, request) else { continue };
+            match limit.take(key, cost, say, now) {
                 Ok((reading, taken)) => {
                     self.note_reading(limit, reading, allowance);
                     if taken.is_urgent() {
                         self.signals.has_urgent_news.store(true, Relaxed);
                     }
                     receipt.limits.push((index as u8, taken, key));
-                    continue;
                 }
-                Err(wait) => wait,
-            };
-            limit.tally.note_refusal(self.is_shadow(limit));
-            if limit.plan.mode == Mode::Shadow {
-                continue;
+                Err(_) if limit.plan.mode == Mode::Shadow => limit.tally.note_refusal(true),
+                Err(wait) => return Err(self.stop(index, wait, request, receipt)),
             }
-            self.refund(&receipt);
-            // The caller is told to wait for as long as any limit would refuse it.
-            let later_limits = matching.filter(|(_, limit, _)| limit.plan.mode == Mode::Enforce);
-            let waits = later_limits.filter_map(|(_, limit, key)| limit.wait(key, cost, say, now));
-            return Err(self.refusal(limit, waits.fold(wait, Duration::max)));
         }
-        Ok(receipt)
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn stop(&self, index: usize, mut wait: Duration, request: &Request, receipt: &Receipt) -> Stop {
+        let (limit, later) = (&self.limits()[index], &self.limits()[index + 1..]);
+        limit.tally.note_refusal(self.is_shadow(limit));
+        self.refund(receipt);
+        for limit in later.iter().filter(|limit| limit.plan.mode == Mode::Enforce) {
+            let key = self.key(limit, request);
+            let other = key.and_then(|key| limit.wait(key, receipt.cost, self.say(), receipt.at));
+            wait = other.map_or(wait, |other| other.max(wait));
+        }
+        Stop { index, wait }
     }
 
     /// The receipt must come from these rules.

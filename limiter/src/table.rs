@@ -1,89 +1,126 @@
 //! A bounded table that grows with use and, when full, forgets what is worth least.
 
-/// Slots that a key can take.
-const WAYS: usize = 8;
+use crate::hints::{Hints, WAYS};
+
 /// Shards grow one at a time, so that no request waits for the whole table to be copied.
 const SHARDS: usize = 64;
 
 /// Keys must be hashes with a secret seed. Zero marks an empty slot.
 #[derive(Debug)]
 pub(crate) struct Table<T> {
-    shards: Vec<Vec<(u64, T)>>,
-    most_per_shard: usize,
+    shards: Box<[Shard<T>; SHARDS]>,
+    most_sets: usize,
     len: usize,
 }
 
-fn ways(len: usize, key: u64) -> std::ops::Range<usize> {
-    let start = (key as usize).wrapping_mul(WAYS) & len.saturating_sub(1);
-    start..len.min(start + WAYS)
+/// Its length is a power of two, or zero.
+#[derive(Debug, Default)]
+struct Shard<T> {
+    /// Apart from the slots, so that they stay in the cache.
+    hints: Vec<Hints>,
+    sets: Vec<[(u64, T); WAYS]>,
 }
 
 fn shard_of(key: u64) -> usize {
     (key >> 32) as usize % SHARDS
 }
 
-impl<T: Clone + Default> Table<T> {
+impl<T: Default> Shard<T> {
+    fn set_of(&self, key: u64) -> usize {
+        key as usize & self.sets.len().wrapping_sub(1)
+    }
+
+    /// Its set and its way.
+    #[inline(always)]
+    fn find(&self, key: u64) -> Option<(usize, usize)> {
+        let set = self.set_of(key);
+        let (hints, slots) = (self.hints.get(set)?, self.sets.get(set)?);
+        hints.candidates(key).find(|way| slots[*way].0 == key).map(|way| (set, way))
+    }
+
+    fn put(&mut self, (set, way): (usize, usize), key: u64, value: T) {
+        (self.hints[set], self.sets[set][way]) = (self.hints[set].with(way, key), (key, value));
+    }
+
+    fn unused(&self, key: u64) -> Option<(usize, usize)> {
+        let set = self.set_of(key);
+        Some((set, self.hints.get(set)?.unused()?))
+    }
+
+    /// Each set splits in two, so every entry finds a slot.
+    fn double(&mut self) {
+        let count = (self.sets.len() * 2).max(1);
+        let sets = std::iter::repeat_with(Default::default).take(count).collect();
+        let old = std::mem::replace(self, Self { hints: vec![Hints::default(); count], sets });
+        for (key, value) in old.sets.into_iter().flatten().filter(|(key, _)| *key != 0) {
+            if let Some(place) = self.unused(key) {
+                self.put(place, key, value);
+            }
+        }
+    }
+}
+
+impl<T: Default> Table<T> {
     /// `most` is a power of two, and at least 512.
     pub(crate) fn new(most: usize) -> Self {
-        Self { shards: vec![Vec::new(); SHARDS], most_per_shard: most / SHARDS, len: 0 }
+        let shards = Box::new(std::array::from_fn(|_| Shard::default()));
+        Self { shards, most_sets: most / SHARDS / WAYS, len: 0 }
     }
 
     pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    fn position(&self, key: u64) -> Option<usize> {
-        let shard = &self.shards[shard_of(key)];
-        ways(shard.len(), key).find(|slot| shard[*slot].0 == key)
-    }
-
+    #[inline(always)]
     pub(crate) fn get(&self, key: u64) -> Option<&T> {
-        self.position(key).map(|slot| &self.shards[shard_of(key)][slot].1)
+        let shard = &self.shards[shard_of(key)];
+        shard.find(key).map(|(set, way)| &shard.sets[set][way].1)
     }
 
+    #[inline]
     pub(crate) fn get_mut(&mut self, key: u64) -> Option<&mut T> {
-        self.position(key).map(|slot| &mut self.shards[shard_of(key)][slot].1)
+        let shard = &mut self.shards[shard_of(key)];
+        shard.find(key).map(|(set, way)| &mut shard.sets[set][way].1)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        let used = self.shards.iter().flatten().filter(|(key, _)| *key != 0);
-        used.map(|(key, value)| (*key, value))
+        let slots = self.shards.iter().flat_map(|shard| shard.sets.as_flattened());
+        slots.filter(|(key, _)| *key != 0).map(|(key, value)| (*key, value))
     }
 
     pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.shards.iter_mut().flatten().map(|(_, value)| value)
+        let slots = self.shards.iter_mut().flat_map(|shard| shard.sets.as_flattened_mut());
+        slots.map(|(_, value)| value)
     }
 
     /// The key's value, which starts as the default. One that is worth nothing is as good as gone.
+    #[inline(always)]
     pub(crate) fn entry(&mut self, key: u64, worth: impl Fn(&T) -> f64) -> &mut T {
-        let slot = self.position(key).unwrap_or_else(|| self.make_room(key, worth));
-        &mut self.shards[shard_of(key)][slot].1
+        let found = self.shards[shard_of(key)].find(key);
+        let (set, way) = found.unwrap_or_else(|| self.make_room(key, worth));
+        &mut self.shards[shard_of(key)].sets[set][way].1
     }
 
-    fn make_room(&mut self, key: u64, worth: impl Fn(&T) -> f64) -> usize {
+    #[inline(never)]
+    fn make_room(&mut self, key: u64, worth: impl Fn(&T) -> f64) -> (usize, usize) {
         let shard = &mut self.shards[shard_of(key)];
-        loop {
-            let worth_of = |(key, value): &(u64, T)| if *key == 0 { -1.0 } else { worth(value) };
-            let slots = ways(shard.len(), key).map(|slot| (worth_of(&shard[slot]), slot));
-            match slots.min_by(|a, b| a.0.total_cmp(&b.0)) {
-                Some((least, slot)) if least <= 0.0 || shard.len() >= self.most_per_shard => {
-                    self.len += usize::from(shard[slot].0 == 0);
-                    shard[slot] = (key, T::default());
-                    return slot;
-                }
-                _ => double(shard),
+        let place = loop {
+            if let Some(unused) = shard.unused(key) {
+                self.len += 1;
+                break unused;
             }
-        }
-    }
-}
-
-/// Each set splits in two, so every entry finds a slot.
-fn double<T: Clone + Default>(shard: &mut Vec<(u64, T)>) {
-    let larger = vec![(0, T::default()); (shard.len() * 2).max(WAYS)];
-    for entry in std::mem::replace(shard, larger).into_iter().filter(|entry| entry.0 != 0) {
-        if let Some(slot) = ways(shard.len(), entry.0).find(|slot| shard[*slot].0 == 0) {
-            shard[slot] = entry;
-        }
+            let (set, mut least) = (shard.set_of(key), (f64::INFINITY, 0));
+            for (way, (_, value)) in shard.sets.get(set).into_iter().flatten().enumerate() {
+                let worth = worth(value);
+                least = if worth < least.0 { (worth, way) } else { least };
+            }
+            if least.0 <= 0.0 || shard.sets.len() >= self.most_sets {
+                break (set, least.1);
+            }
+            shard.double();
+        };
+        shard.put(place, key, T::default());
+        place
     }
 }
 

@@ -57,8 +57,10 @@ impl Tally {
     /// `spent` is how much of `burst` is gone after this spend.
     pub(crate) fn note_spend(&self, cost: Cost, spent: Cost, burst: Cost) {
         self.note_charge(cost);
-        let is_over = |quarters: &u64| spent.thousandths() > burst.thousandths() / 4 * quarters;
-        self.burst_use[(1..4).filter(is_over).count()].fetch_add(1, Relaxed);
+        let is_over =
+            |quarters| usize::from(spent.thousandths() > burst.thousandths() / 4 * quarters);
+        let index = if is_over(1) == 0 { 0 } else { 1 + is_over(2) + is_over(3) };
+        self.burst_use[index].fetch_add(1, Relaxed);
         if spent + Cost::ONE > burst {
             self.ran_dry.fetch_add(1, Relaxed);
         }

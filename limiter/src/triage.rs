@@ -11,20 +11,39 @@ use crate::fleet::Demand;
 use crate::key::Looks;
 use crate::pace::Pace;
 use crate::plan::{Mode, Priority};
-use crate::pricing::{Pricing, Quote};
+use crate::pricing::{Pricing, Quote, Release};
 use crate::queue::{Claim, Conditions, Exit, Offer, Queue};
-use crate::rules::{Receipt, Rules};
+use crate::rules::{Receipt, Rules, Stop};
 use crate::standing::{Proof, Sighting, Standings};
 use crate::verdict::Lesson;
-use crate::{Cost, Hold, Moment, Outcome, Refusal, Refuser, Tag, Ticket, Verdict, Visit};
+use crate::{Cost, Hold, Moment, Outcome, Refusal, Refuser, Tag, Ticket, Visit};
 
 /// A request that named limits have passed, or have refused.
 pub(crate) struct Applicant<'a, F> {
     pub(crate) rules: &'a Arc<Rules>,
-    pub(crate) spent: Result<Receipt, Refusal>,
+    pub(crate) receipt: &'a Receipt,
+    pub(crate) spent: Result<(), Stop>,
     pub(crate) seen: Sighting<F>,
+    pub(crate) quote: Quote,
     pub(crate) priority: Priority,
-    pub(crate) visit: Visit,
+    pub(crate) takes_slot: bool,
+}
+
+pub(crate) enum Ruling {
+    Go {
+        class: Class,
+        cost: Cost,
+        release: Release,
+    },
+    /// Call [`Triage::park`] under the same lock.
+    Wait(Place),
+    Refused(Refusal),
+}
+
+pub(crate) struct Place {
+    pub(crate) claim: Claim,
+    proof: Proof,
+    tokens: Cost,
 }
 
 struct Parked<W> {
@@ -78,7 +97,7 @@ impl<W> Triage<W> {
 
     pub(crate) fn install(&mut self, rules: Arc<Rules>, is_cut: bool, now: Moment) {
         self.queue.set_pace(Pace::new(&rules), is_cut, now);
-        self.pricing.demand.rate = rules.rate.unwrap_or(UNLIMITED);
+        self.pricing.set_rate(rules.rate.unwrap_or(UNLIMITED));
         self.rules = rules;
     }
 
@@ -90,6 +109,7 @@ impl<W> Triage<W> {
         self.queue.len()
     }
 
+    #[inline(always)]
     fn conditions<'a>(&self, rules: &'a Rules, now: Moment) -> Conditions<'a> {
         // With no queue to wait in, a full app would mean a refusal, and that takes pressure.
         let is_pressed = self.standings.is_under_pressure(now);
@@ -122,6 +142,7 @@ impl<W> Triage<W> {
     }
 
     /// A flood of costly requests swamps the app long before it fills the queue.
+    #[inline(always)]
     fn watch_app(&mut self, now: Moment) {
         if self.rules.plan.concurrency.is_none()
             && !self.standings.is_under_pressure(now)
@@ -132,47 +153,41 @@ impl<W> Triage<W> {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn admit(
         &mut self,
         applicant: Applicant<impl FnOnce() -> Looks>,
-        waiter: impl FnOnce() -> W,
         now: Moment,
-    ) -> Verdict {
-        let Applicant { rules, spent, mut seen, priority, mut visit } = applicant;
+    ) -> Ruling {
+        let Applicant { rules, receipt, spent, seen, quote, priority, takes_slot } = applicant;
         self.watch_app(now);
-        let mut quote = Quote::fixed(seen.cost);
-        if let Some(lesson) = &mut visit.lesson {
-            quote = lesson.route.map_or(quote, |keys| self.pricing.quote(keys));
-            lesson.quote = quote;
-        }
-        seen.cost = quote.calm;
         let (proof, rate) = (seen.proof, self.rate());
-        let assessed = self.standings.assess(seen, &rules.plan, rate, now);
-        let standing = assessed.standing.with_priority(priority);
+        let assessed = self.standings.assess(seen, quote.calm, &rules.plan, rate, now);
         let is_pressed = self.standings.is_under_pressure(now);
+        let ranked = || assessed.standing.ranked(assessed.merits.rank(), priority);
+        let standing = if is_pressed && spent.is_ok() { ranked() } else { assessed.standing };
         let is_costly = quote.current > quote.plain;
         let is_extra = !standing.is_usual || is_costly && self.pricing.demand.usual_is_surging(now);
         let cost =
             if is_extra { self.pricing.extra_cost(quote, is_pressed, now) } else { quote.plain };
         let owes_tokens =
             is_pressed && self.queue.pace().has_queue() && rules.plan.mode == Mode::Enforce;
-        let claim = Claim { cost, standing, takes_slot: visit.takes_slot, is_extra, owes_tokens };
-        visit.class = standing.class;
-        visit.voucher.iter_mut().for_each(|voucher| voucher.tokens = cost);
+        let claim = Claim { cost, standing, takes_slot, is_extra, owes_tokens };
         if assessed.is_new_ban {
             rules.signals.has_urgent_news.store(true, Relaxed);
         }
 
         let refusal = match (spent, assessed.sanction) {
-            (Err(refusal), sanction) => Refusal {
-                retry_after: refusal.retry_after.max(sanction.unwrap_or_default()),
-                ..refusal
-            },
-            (Ok(receipt), Some(wait)) => {
-                rules.refund(&receipt);
+            (Err(stop), sanction) => {
+                let mut refusal = rules.refusal_at(stop);
+                refusal.retry_after = sanction.map_or(stop.wait, |wait| wait.max(stop.wait));
+                refusal
+            }
+            (Ok(()), Some(wait)) => {
+                rules.refund(receipt);
                 Refusal::new(Refuser::Behavior, wait)
             }
-            (Ok(receipt), None) => {
+            (Ok(()), None) => {
                 self.pricing.demand.note(quote, standing.is_usual, is_pressed, now);
                 *match standing.class {
                     _ if standing.is_usual => &mut self.demand.usual,
@@ -180,24 +195,43 @@ impl<W> Triage<W> {
                     _ => &mut self.demand.other,
                 } += quote.plain.requests();
                 match self.seek_place(rules, &claim, now) {
-                    Ok(None) => return Verdict::Admitted(self.begin(visit, now)),
+                    Ok(None) => {
+                        let class = standing.class;
+                        return Ruling::Go { class, cost, release: self.begin(class, quote, now) };
+                    }
                     Ok(Some(tokens)) => {
-                        let (waiter, rules) = (waiter(), rules.clone());
-                        let parked = Parked { waiter, visit, proof, receipt, tokens, rules };
-                        return Verdict::Queued(self.queue.push(parked, claim, now));
+                        return Ruling::Wait(Place {
+                            claim: Claim { standing: ranked(), ..claim },
+                            proof,
+                            tokens,
+                        });
                     }
                     Err(by) => {
-                        rules.refund(&receipt);
+                        rules.refund(receipt);
                         self.note_lack_of_room(now);
                         Refusal::new(by, Duration::ZERO)
                     }
                 }
             }
         };
-        Verdict::Refused(self.explain(refusal, cost, standing, proof, now))
+        Ruling::Refused(self.explain(refusal, cost, standing, proof, now))
+    }
+
+    /// The receipt comes with the rules that gave it.
+    pub(crate) fn park(
+        &mut self,
+        place: Place,
+        waiter: W,
+        visit: Visit,
+        (rules, receipt): (Arc<Rules>, Receipt),
+        now: Moment,
+    ) -> Ticket {
+        let Place { claim, proof, tokens } = place;
+        self.queue.push(Parked { waiter, visit, proof, receipt, tokens, rules }, claim, now)
     }
 
     /// `None` to go at once, or the tokens taken by a request that is to wait.
+    #[inline(always)]
     fn seek_place(
         &mut self,
         rules: &Rules,
@@ -240,13 +274,10 @@ impl<W> Triage<W> {
         }
     }
 
-    fn begin(&mut self, mut visit: Visit, now: Moment) -> Visit {
-        visit.began = now;
-        self.admitted[visit.class] += 1;
-        if let Some(lesson) = &mut visit.lesson {
-            lesson.release = self.pricing.note_release(lesson.quote, now);
-        }
-        visit
+    #[inline(always)]
+    fn begin(&mut self, class: Class, quote: Quote, now: Moment) -> Release {
+        self.admitted[class] += 1;
+        self.pricing.note_release(quote, now)
     }
 
     fn note_lack_of_room(&mut self, now: Moment) {
@@ -257,6 +288,7 @@ impl<W> Triage<W> {
     }
 
     /// Adds the caller's class, and a retry time that both of the pod's stages will honour too.
+    #[inline(always)]
     fn explain(
         &mut self,
         refusal: Refusal,
@@ -274,10 +306,14 @@ impl<W> Triage<W> {
             pod.wait(cost, reserve.unwrap_or_default(), now)
         });
         // Those who wait have yet to take their tokens.
-        let owed = Duration::try_from_secs_f64(self.queue.waiting_cost().requests() / self.rate());
-        let owed = owed.ok().filter(|owed| !owed.is_zero() && tokens.is_some());
-        let tokens =
-            tokens.map(|wait| wait + owed.map_or(Duration::ZERO, |owed| owed + pace.max_wait));
+        let tokens = tokens.map(|wait| {
+            let owed =
+                Duration::try_from_secs_f64(self.queue.waiting_cost().requests() / self.rate());
+            wait + owed
+                .ok()
+                .filter(|owed| !owed.is_zero())
+                .map_or(Duration::ZERO, |owed| owed + pace.max_wait)
+        });
         let queue = self.queue.wait_for_place(now).unwrap_or_default();
         let turnover = if is_pressed { pace.max_wait + pace.deposit(cost) } else { Duration::ZERO };
         Refusal {
@@ -300,12 +336,13 @@ impl<W> Triage<W> {
             let parked = match self.evicted.pop() {
                 Some(parked) => parked,
                 None => match self.queue.pop(conditions, now) {
-                    Some(Exit::Released(parked)) => {
-                        resume(
-                            parked.waiter,
-                            parked.visit.client,
-                            Outcome::Admitted(self.begin(parked.visit, now)),
-                        );
+                    Some(Exit::Released(mut parked)) => {
+                        let Visit { class, began, lesson, .. } = &mut parked.visit;
+                        *began = now;
+                        lesson.iter_mut().for_each(|lesson| {
+                            lesson.release = self.begin(*class, lesson.quote, now)
+                        });
+                        resume(parked.waiter, parked.visit.client, Outcome::Admitted(parked.visit));
                         continue;
                     }
                     Some(Exit::Expired(parked)) => {

@@ -22,7 +22,6 @@ pub use self::signer::{
     COOKIE_LIFETIME, COOKIE_NAME, Cookie, PASS_NAME, PUZZLE_BITS, PUZZLE_PARTS, solve,
 };
 use crate::fleet::Vouch;
-use crate::key::HashedKey;
 use crate::plan::{Jwt, Membership, Session, Tier, When};
 use crate::request::Request;
 use crate::rules::Rules;
@@ -101,6 +100,7 @@ impl Callers {
     }
 
     /// `is_known` says whether a client has a calm history.
+    #[inline(always)]
     pub(crate) fn identify(
         &self,
         rules: &Rules,
@@ -108,7 +108,26 @@ impl Callers {
         is_known: impl FnOnce(u64) -> bool,
         now: Moment,
     ) -> Caller {
-        let address = HashedKey::of_address(request, &self.seed);
+        if rules.plan.client.session.is_none() && !request.head.may_have("cookie") {
+            return Caller {
+                client: request.key.exact,
+                proof: Proof::None,
+                verified: None,
+                session: None,
+            };
+        }
+        self.examine(rules, request, is_known, now)
+    }
+
+    #[inline(never)]
+    fn examine(
+        &self,
+        rules: &Rules,
+        request: &Request,
+        is_known: impl FnOnce(u64) -> bool,
+        now: Moment,
+    ) -> Caller {
+        let address = request.key;
         let (client, proof) = match self.solution(&rules.plan, request, now) {
             Some(puzzle) => {
                 (self.seed.slot(Tag::of_text(b'p', &puzzle.to_be_bytes())), Proof::Solution)

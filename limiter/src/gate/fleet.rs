@@ -11,6 +11,11 @@ use crate::{Cost, Moment};
 
 const MAX_RECAP: usize = 16 * MAX_SPENDS;
 
+fn keep_largest(spends: &mut Vec<Spend>) {
+    spends.sort_by_key(|spend| std::cmp::Reverse(spend.thousandths));
+    spends.truncate(MAX_RECAP);
+}
+
 impl<W> Gate<W> {
     pub fn shares(&self) -> Arc<Shares> {
         self.rules.load().shares.clone()
@@ -66,9 +71,9 @@ impl<W> Gate<W> {
                 continue;
             }
             // What waits goes as news, which an operator that needs no recap heeds too.
-            let mut pending = stake.lock().pending();
-            for (slot, cost, age) in limit.spends(now).into_iter().rev() {
-                let waiting = pending.entry(slot).or_default();
+            let (mut pending, mut none) = (stake.lock().pending(), 0);
+            for (slot, cost, age) in limit.spends(now) {
+                let waiting = pending.get_mut(&slot).unwrap_or(&mut none);
                 let apart = (*waiting).clamp(0, cost.thousandths() as i64);
                 *waiting -= apart;
                 let (key, thousandths) = (self.seed.tag(slot), cost.thousandths() as i64 - apart);
@@ -78,10 +83,12 @@ impl<W> Gate<W> {
                     thousandths,
                     age,
                 }));
+                if spends.len() >= 2 * MAX_RECAP {
+                    keep_largest(&mut spends);
+                }
             }
         }
-        spends.sort_by_key(|spend| std::cmp::Reverse(spend.thousandths));
-        spends.truncate(MAX_RECAP);
+        keep_largest(&mut spends);
         let news =
             |spends: &[Spend]| News { spends: spends.into(), is_recap: true, ..News::default() };
         spends.chunks(MAX_SPENDS).map(news).collect()

@@ -1,5 +1,6 @@
 //! What a gate can tell of itself, and of one client.
 
+use std::mem::discriminant;
 use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -32,7 +33,8 @@ pub struct GateCounts {
 
 impl<W> Gate<W> {
     fn built_in(&self, by: &Refuser) -> Option<&Tally> {
-        Some(&self.tallies[Refuser::BUILT_IN.iter().position(|refuser| refuser == by)?])
+        let is_it = |refuser| discriminant(refuser) == discriminant(by);
+        Some(&self.tallies[Refuser::BUILT_IN.iter().position(is_it)?])
     }
 
     /// A named limit has counted its own refusal, but did not know the class.
@@ -46,23 +48,20 @@ impl<W> Gate<W> {
         }
     }
 
-    pub(super) fn sample(
-        &self,
-        rules: &Rules,
-        request: &Request,
-        peer: IpAddr,
-        is_refused: bool,
-        now: Moment,
-    ) {
+    #[inline(always)]
+    pub(super) fn is_sample_due(&self) -> bool {
         // Threads may lose a step to each other, which only moves the next sample.
-        let left = self.until_sample.load(Relaxed);
-        if left > 1 {
-            return self.until_sample.store(left - 1, Relaxed);
-        }
+        let left = self.until_sample.load(Relaxed).saturating_sub(1);
+        self.until_sample.store(left, Relaxed);
+        left == 0
+    }
+
+    #[inline(never)]
+    pub(super) fn sample(&self, rules: &Rules, request: &Request, peer: IpAddr, now: Moment) {
         let forwarder =
             rules.identifier().is_unheeded_proxy(peer, request).then_some(peer.to_canonical());
         let chance = self.seed.slot(Tag(now.as_nanos()));
-        let stride = self.insight.lock().sample(request, forwarder, is_refused, chance, now);
+        let stride = self.insight.lock().sample(request, forwarder, chance, now);
         self.until_sample.store(stride, Relaxed);
     }
 

@@ -1,5 +1,6 @@
 //! Both stages together: what a proxy asks about each request.
 
+mod admit;
 mod fleet;
 mod inspect;
 mod store;
@@ -15,22 +16,13 @@ use parking_lot::Mutex;
 
 pub use self::inspect::GateCounts;
 use crate::caller::{Callers, Invitation, Secrets, VOUCH_HEADER};
-use crate::class::Class;
 use crate::fleet::Draw;
-use crate::fleet::store::Voucher;
 use crate::insight::Insight;
-use crate::key::Looks;
-use crate::plan::{Mode, When};
-use crate::pricing::{Quote, Release, RouteKeys};
-use crate::request::Request;
-use crate::route::declared_length;
-use crate::rules::{Access, Rules, Signals};
-use crate::standing::{Proof, Sighting};
+use crate::rules::{Rules, Signals};
 use crate::tally::Tally;
-use crate::triage::{Applicant, Triage};
-use crate::verdict::Lesson;
-use crate::{Answer, Bill, BodyTerms, Cost, Moment, Outcome, PeerTerms, Plan, PlanError};
-use crate::{Head, HeaderTerms, Hold, Refusal, Refuser, Seed, Tag, Ticket, Tuning, Verdict, Visit};
+use crate::triage::Triage;
+use crate::{Answer, Bill, BodyTerms, Moment, Outcome, PeerTerms, Plan, PlanError};
+use crate::{Head, HeaderTerms, Hold, Refusal, Refuser, Seed, Ticket, Tuning, Visit};
 
 /// `W` is whatever the caller needs to resume a queued request.
 pub struct Gate<W> {
@@ -135,118 +127,6 @@ impl<W> Gate<W> {
     /// `holders` slow clients each keep a request in the app. `senders` of them are still sending.
     pub fn hold(&self, holders: usize, senders: usize, now: Moment) -> Hold {
         self.triage.lock().hold(holders, senders, now)
-    }
-
-    /// `waiter` is called only if the request has to wait.
-    pub fn admit<'a>(
-        &self,
-        head: impl Into<Head<'a>>,
-        peer: IpAddr,
-        now: Moment,
-        waiter: impl FnOnce() -> W,
-    ) -> Verdict {
-        let rules = self.rules.load();
-        if rules.plan.mode == Mode::Bypass {
-            return Verdict::Unmetered;
-        }
-        let mut request = rules.identify(head.into(), peer);
-        let verdict = match rules.access(request.address) {
-            Some(Access::Exempt) => Verdict::Unmetered,
-            Some(Access::Denied) => Verdict::Refused(Refusal::new(Refuser::Deny, Duration::ZERO)),
-            None => self.judge(&rules, &mut request, waiter, now),
-        };
-        self.sample(&rules, &request, peer, matches!(verdict, Verdict::Refused(_)), now);
-        let Verdict::Refused(refusal) = &verdict else { return verdict };
-        self.note_refusal(&rules, refusal, Tag::of_address(request.subscriber), now);
-        if rules.plan.mode == Mode::Shadow { Verdict::Unmetered } else { verdict }
-    }
-
-    fn judge(
-        &self,
-        rules: &Arc<Rules>,
-        request: &mut Request,
-        waiter: impl FnOnce() -> W,
-        now: Moment,
-    ) -> Verdict {
-        let is_known = |client| self.triage.lock().standings.is_known(client, now);
-        let caller = self.callers.identify(rules, request, is_known, now);
-        request.verified = caller.verified;
-        let request = &*request;
-        if rules.plan.challenge.when == When::Always && caller.proof < Proof::Solution {
-            let refusal = Refusal::new(Refuser::Challenge, Duration::ZERO);
-            return Verdict::Refused(Refusal { proof: caller.proof, ..refusal });
-        }
-        let route = rules.route(request);
-        let configured = route.and_then(|(_, route)| route.cost(request));
-        let mut allowance = None;
-        let spent = rules.spend(request, configured.unwrap_or(Cost::ONE), &mut allowance, now);
-        let metered = route.filter(|(_, route)| route.is_metered()).zip(spent.as_ref().ok());
-        let bill = metered.map(|((index, route), receipt)| {
-            Box::new(Bill {
-                rules: rules.clone(),
-                route: index,
-                receipt: receipt.clone(),
-                client: caller.client,
-                began: now,
-                declared_bytes: declared_length(request),
-                advance: route.usual_extra(),
-                stated: Cost::default(),
-            })
-        });
-        let advance = bill.as_ref().map_or(Cost::default(), |bill| bill.advance);
-        let is_long_lived = route.is_some_and(|(_, route)| route.plan.long_lived);
-        let mut visit = Visit {
-            class: if caller.proof == Proof::Verified { Class::Trusted } else { Class::Unknown },
-            is_long_lived,
-            allowance,
-            client: Tag::of_address(request.subscriber),
-            began: now,
-            takes_slot: false,
-            session: caller.session,
-            lesson: None,
-            bill,
-            voucher: (spent.as_ref().ok())
-                .filter(|receipt| rules.stored(receipt).next().is_some())
-                .map(|receipt| {
-                    let (rules, receipt) = (rules.clone(), receipt.clone());
-                    Box::new(Voucher { rules, receipt, tokens: Cost::default() })
-                }),
-        };
-        let is_free = configured == Some(Cost::default()) && visit.bill.is_none();
-        if rules.rate.is_none() || is_free {
-            return spent.map_or_else(Verdict::Refused, |_| Verdict::Admitted(visit));
-        }
-        let cost = configured.unwrap_or(Cost::ONE) + advance;
-        let url = self.seed.quick_hash((
-            request.head.path(),
-            request.head.query(),
-            request.head.method(),
-        ));
-        let is_learned = configured.is_none() && !is_long_lived;
-        visit.takes_slot = !is_long_lived && rules.plan.mode == Mode::Enforce;
-        visit.lesson = Some(Lesson {
-            client: caller.client,
-            url,
-            quote: Quote::fixed(cost),
-            release: Release::default(),
-            route: None,
-        });
-        let seen = Sighting {
-            client: caller.client,
-            url,
-            looks: || Looks::of(request, &self.seed),
-            proof: caller.proof,
-            is_spared: caller.proof < Proof::Solution && rules.identifier().trusts(request.address)
-                || rules.is_pardoned(request.address),
-            cost,
-        };
-        let priority = route.map(|(_, route)| route.plan.priority).unwrap_or_default();
-        let mut triage = self.triage.lock();
-        if let Some(lesson) = visit.lesson.as_mut().filter(|_| is_learned) {
-            lesson.route =
-                Some(triage.pricing.recent_routes.get(url, || RouteKeys::of(request, &self.seed)));
-        }
-        triage.admit(Applicant { rules, spent, seen, priority, visit }, waiter, now)
     }
 
     /// What to send with a refusal of this request. Only a lack of room or of proof earns one.

@@ -103,12 +103,11 @@ impl Insight {
         &mut self,
         request: &Request,
         forwarder: Option<IpAddr>,
-        is_refused: bool,
         chance: u64,
         now: Moment,
     ) -> u32 {
         let elapsed = now.seconds_since(std::mem::replace(&mut self.last_sample, now));
-        let (weight, path) = (self.stride, request.path());
+        let (weight, path, is_refused) = (self.stride, request.path(), request.is_refused.get());
         self.clients.add(&request.subscriber, weight, is_refused, now);
         self.paths.add(&path[..path.len().min(MAX_PATH_BYTES)], weight, is_refused, now);
         forwarder.iter().for_each(|peer| self.forwarders.add(peer, weight, false, now));

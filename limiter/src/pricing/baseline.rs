@@ -28,7 +28,8 @@ impl Pricing {
         (self.latency, self.recent_latency) = (baseline.latency, baseline.latency);
         self.latency_weight.add(FIRST_ANSWERS as f64, CALM_MEMORY, now);
         self.demand.adopt(baseline.demand);
-        let unit = self.unit();
+        self.update_unit();
+        let unit = self.unit;
         for (tag, cost) in baseline.routes.iter().take(MAX_ROUTES) {
             let calm_cost = f64::from(*cost).min(DEAREST);
             *self.routes.entry(seed.slot(*tag), |route| route.samples) = Route {

@@ -15,7 +15,7 @@ pub(crate) use self::route_keys::RouteKeys;
 use self::route_keys::{RecentRoutes, UNSEEN};
 pub(crate) use self::workload::Release;
 use self::workload::{Kind, Workload};
-use crate::fading::Fading;
+use crate::fading::{Fading, NEARLY_NONE};
 use crate::table::Table;
 use crate::{Cost, Moment};
 
@@ -86,19 +86,23 @@ pub(crate) struct Pricing {
     latency_weight: Fading,
     /// The same, over the last few answers.
     recent_latency: f64,
+    /// The seconds that cost 1.
+    unit: f64,
+    concurrency: Option<u32>,
 }
 
 fn price(units: f64) -> Cost {
+    if units <= ORDINARY {
+        return Cost::ONE;
+    }
     // The ramp joins 1 at `ORDINARY` to the true cost at twice the usual.
     Cost::of(units.min(1.0 + (units - ORDINARY) * 2.0).clamp(1.0, DEAREST))
 }
 
 impl Pricing {
     pub(crate) fn new(rate: f64) -> Self {
-        let mut demand = Demand::default();
-        demand.rate = rate;
-        Self {
-            demand,
+        let mut pricing = Self {
+            demand: Demand::default(),
             workload: Workload::default(),
             routes: Table::new(MAX_ROUTES),
             recent_routes: RecentRoutes::default(),
@@ -106,18 +110,37 @@ impl Pricing {
             latency: 0.0,
             latency_weight: Fading::default(),
             recent_latency: 0.0,
-        }
+            unit: 0.0,
+            concurrency: None,
+        };
+        pricing.set_rate(rate);
+        pricing
     }
 
-    /// The seconds that cost 1. Even an app with one worker takes its rate of shorter requests.
-    fn unit(&self) -> f64 {
-        self.latency.max(SHORTEST_UNIT).max(0.85 / self.demand.rate)
+    pub(crate) fn set_rate(&mut self, rate: f64) {
+        self.demand.set_rate(rate);
+        self.update_unit();
     }
 
-    pub(crate) fn quote(&self, keys: RouteKeys) -> Quote {
+    /// After a change to the rate, the calm latency or the count of answers.
+    fn update_unit(&mut self) {
+        // Even an app with one worker takes its rate of shorter requests.
+        self.unit = self.latency.max(SHORTEST_UNIT).max(0.85 / self.demand.rate);
+        let usual = (self.demand.rate * (HEADROOM * self.unit).max(HARMLESS_BACKLOG)) as u32;
+        self.concurrency = (self.answers >= FIRST_ANSWERS).then_some(usual.saturating_add(2));
+    }
+
+    /// The finest route with enough samples, or else the finest that has any.
+    fn guide(&self, keys: RouteKeys) -> Option<&Route> {
         let mut routes = keys.distinct().filter_map(|key| self.routes.get(key)).peekable();
         let finest = routes.peek().copied();
-        let own = routes.find(|route| route.samples >= ROUTE_SAMPLES).or(finest);
+        routes.find(|route| route.samples >= ROUTE_SAMPLES).or(finest)
+    }
+
+    #[inline(always)]
+    pub(crate) fn quote(&self, keys: RouteKeys) -> Quote {
+        let own = self.routes.get(keys.finest()).filter(|route| route.samples >= ROUTE_SAMPLES);
+        let own = own.or_else(|| self.guide(keys));
         let kind = match own.map(|route| route.calm_cost) {
             None => Kind::Unseen,
             Some(..=ORDINARY) => Kind::Ordinary,
@@ -127,7 +150,7 @@ impl Pricing {
         let Some(route) = own.or_else(|| self.routes.get(UNSEEN)) else {
             return Quote { kind, ..Quote::fixed(Cost::ONE) };
         };
-        let current = price(route.latency / self.unit() * MARKUP);
+        let current = price(route.latency / self.unit * MARKUP);
         Quote { plain: Cost::ONE, calm: price(route.calm_cost), current, kind }
     }
 
@@ -144,44 +167,46 @@ impl Pricing {
 
     /// The requests that the app can work on at once. It errs high.
     pub(crate) fn concurrency(&self) -> Option<u32> {
-        let usual = (self.demand.rate * (HEADROOM * self.unit()).max(HARMLESS_BACKLOG)) as u32;
-        (self.answers >= FIRST_ANSWERS).then_some(usual.saturating_add(2))
+        self.concurrency
     }
 
     /// New demand has given the app more than it can work on, and it is falling behind. An app that
     /// is slow for other reasons, or is holding long polls, is not swamped.
+    #[inline(always)]
     pub(crate) fn is_swamped(&self, in_flight: u32, now: Moment) -> bool {
         let Some(most) = self.concurrency().filter(|most| in_flight >= *most) else { return false };
-        let unit = self.unit();
+        let unit = self.unit;
         self.workload.is_congested(unit, now)
             && (self.demand.is_surging(now) || self.workload.count(Kind::Unseen, unit, now) >= most)
     }
 
     pub(crate) fn is_stalled(&self, now: Moment) -> bool {
-        self.workload.is_congested(self.unit(), now)
-            && self.workload.awaited(self.unit(), now).is_some_and(|waited| waited > STALL)
+        self.workload.is_congested(self.unit, now)
+            && self.workload.awaited(self.unit, now).is_some_and(|waited| waited > STALL)
     }
 
     /// Whether extra demand must wait for the app.
+    #[inline(always)]
     pub(crate) fn is_full(&self, in_flight: u32, now: Moment) -> bool {
         let Some(most) = self.concurrency().filter(|most| in_flight.saturating_mul(2) >= *most)
         else {
             return false;
         };
         let [ordinary, costly] =
-            [Kind::Ordinary, Kind::Costly].map(|kind| self.workload.count(kind, self.unit(), now));
+            [Kind::Ordinary, Kind::Costly].map(|kind| self.workload.count(kind, self.unit, now));
         // Costly requests count twice, since a wait behind them would be long.
         let is_busy = 2 * costly >= most && self.demand.is_surging(now)
             || ordinary + 2 * costly >= most && self.demand.is_bursting(now);
         is_busy || self.is_swamped(in_flight, now)
     }
 
+    #[inline(always)]
     pub(crate) fn note_release(&mut self, quote: Quote, now: Moment) -> Release {
-        self.workload.note_release(quote.kind, self.unit(), now)
+        self.workload.note_release(quote.kind, self.unit, now)
     }
 
     pub(crate) fn is_slow(&self, latency: Duration, quote: Quote) -> bool {
-        self.answers > 0 && latency.as_secs_f64() > quote.current.requests() * self.unit()
+        self.answers > 0 && latency.as_secs_f64() > quote.current.requests() * self.unit
     }
 
     /// Returns what the request cost, where its latency was its own doing.
@@ -193,8 +218,8 @@ impl Pricing {
         is_strained: bool,
         now: Moment,
     ) -> Option<Cost> {
-        let latency = latency.as_secs_f64();
-        let unit = if self.answers == 0 { self.unit().max(latency) } else { self.unit() };
+        let latency = latency.as_secs_f64() + NEARLY_NONE;
+        let unit = if self.answers == 0 { self.unit.max(latency) } else { self.unit };
         let is_congested = self.workload.is_congested(unit, now);
         if latency <= QUICK * unit {
             self.workload.note_quick_answer();
@@ -205,6 +230,7 @@ impl Pricing {
         if self.answers <= FIRST_ANSWERS || !(is_strained && self.demand.is_surging(now)) {
             self.latency +=
                 (sample - self.latency) / self.latency_weight.add(1.0, CALM_MEMORY, now);
+            self.update_unit();
         }
 
         if release.is_bystander && is_strained && latency > QUICK * unit {

@@ -26,6 +26,7 @@ impl Default for RecentRoutes {
 }
 
 impl RecentRoutes {
+    #[inline(always)]
     pub(crate) fn get(&mut self, url: u64, work_out: impl FnOnce() -> RouteKeys) -> RouteKeys {
         let entry = &mut self.0[usize::from(url as u8)];
         if entry.0 != url || url == 0 {
@@ -55,6 +56,10 @@ impl RouteKeys {
         }
         let whole = query.map_or(path, |_| hasher.finish());
         Self([whole, path, first.unwrap_or(path)].map(|hash| seed.slot(Tag(hash)).max(UNSEEN + 1)))
+    }
+
+    pub(super) fn finest(self) -> u64 {
+        self.0[0]
     }
 
     pub(super) fn coarsest(self) -> u64 {

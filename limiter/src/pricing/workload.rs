@@ -45,11 +45,15 @@ fn patience(unit: f64) -> f64 {
 }
 
 impl Workload {
+    /// Up to two.
+    fn rounds_past(&self, unit: f64, now: Moment) -> usize {
+        let elapsed = now.seconds_since(self.round_began);
+        usize::from(elapsed >= patience(unit)) + usize::from(elapsed >= 2.0 * patience(unit))
+    }
+
     pub(super) fn count(&self, kind: Kind, unit: f64, now: Moment) -> u32 {
-        let rounds_past = (now.seconds_since(self.round_began) / patience(unit)) as usize;
-        self.rounds
+        self.rounds[..2 - self.rounds_past(unit, now)]
             .iter()
-            .take(2usize.saturating_sub(rounds_past))
             .map(|round| round[kind as usize])
             .sum()
     }
@@ -62,17 +66,18 @@ impl Workload {
         self.awaited(unit, now).is_some_and(|waited| waited > OVERDUE * unit)
     }
 
+    #[inline(always)]
     pub(super) fn note_release(&mut self, kind: Kind, unit: f64, now: Moment) -> Release {
         if kind == Kind::Ordinary && self.awaited(unit, now).is_none() {
             self.awaited_since = Some(now);
         }
-        let rounds_past = (now.seconds_since(self.round_began) / patience(unit)).min(2.0) as u32;
-        for _ in 0..rounds_past {
+        for _ in 0..self.rounds_past(unit, now) {
             self.rounds = [Default::default(), self.rounds[0]];
             (self.round, self.round_began) = (self.round.wrapping_add(1), now);
         }
         self.rounds[0][kind as usize] += 1;
-        let is_bystander = kind == Kind::Ordinary && self.count(Kind::Costly, unit, now) > 0;
+        let is_bystander = kind == Kind::Ordinary
+            && self.rounds.iter().any(|round| round[Kind::Costly as usize] > 0);
         Release { round: self.round, is_bystander }
     }
 

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use crate::Moment;
+use crate::fading::NEARLY_NONE;
 
 /// Samples before a trait is believed. The means also cover about this many.
 const ENOUGH: u8 = 8;
@@ -107,10 +108,12 @@ enum Sentence {
 }
 
 impl Conduct {
+    #[inline(always)]
     pub(super) fn note_gap(&mut self, seconds: f64) {
         let seconds = seconds as f32;
         self.gaps = (self.gaps + 1).min(ENOUGH);
-        let stray = if self.gaps == 1 { 0.0 } else { (seconds - self.gap).abs() };
+        let stray =
+            if self.gaps == 1 { 0.0 } else { (seconds - self.gap).abs() + NEARLY_NONE as f32 };
         self.stray += (stray - self.stray) / f32::from(self.gaps);
         self.gap += (seconds - self.gap) / f32::from(self.gaps);
     }

@@ -3,7 +3,7 @@
 //! Counts are kept in fixed cells that keys share, so no number of keys takes more memory.
 
 use crate::Moment;
-use crate::fading::Fading;
+use crate::fading::{Fading, NEARLY_NONE};
 use crate::key::Looks;
 
 const CELLS: usize = 1024;
@@ -63,10 +63,11 @@ fn url_slot(url: u64) -> (usize, u16) {
 }
 
 impl Crowds {
+    #[inline(always)]
     pub(super) fn note_calm(&mut self, is_novel: bool, fingerprint: impl FnOnce() -> u64) {
         self.calm_requests += 1;
         let step = 1.0 / self.calm_requests.min(FIRST_SAMPLES) as f64;
-        self.calm_novelty += (f64::from(is_novel) - self.calm_novelty) * step;
+        self.calm_novelty += (if is_novel { 1.0 } else { NEARLY_NONE } - self.calm_novelty) * step;
         if self.calm_requests > FIRST_SAMPLES && !self.calm_requests.is_multiple_of(SAMPLE_EVERY) {
             return;
         }

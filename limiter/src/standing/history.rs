@@ -1,7 +1,7 @@
 //! One client's recent demand, against what it asked for in calm times.
 
 use super::conduct::{Conduct, Share};
-use crate::fading::fade;
+use crate::fading::{fade, rate_of_one};
 use crate::fleet::Regular;
 use crate::{Moment, Tag};
 
@@ -61,7 +61,7 @@ pub(super) struct History {
 }
 
 fn ticks(calm: Moment) -> u32 {
-    (calm.seconds_since(Moment::default()) / TICK) as u32
+    (calm.as_nanos() / (TICK * 1e9) as u64) as u32
 }
 
 fn seconds_since(then: u32, calm: Moment) -> f64 {
@@ -70,6 +70,7 @@ fn seconds_since(then: u32, calm: Moment) -> f64 {
 
 impl History {
     /// `served` and `peak`, as they stand now.
+    #[inline(always)]
     fn faded(&self, calm: Moment) -> Option<(f64, f64)> {
         if self.served == 0.0 {
             return None;
@@ -80,10 +81,11 @@ impl History {
     }
 
     /// `None` unless the client is known.
+    #[inline(always)]
     pub(super) fn earned(&self, calm: Moment) -> Option<Earned> {
         let (served, peak) = self.faded(calm)?;
         let age = seconds_since(self.first_served, calm);
-        let rate = served / (CALM_MEMORY * (1.0 - fade(age.max(SHORTEST_AGE), CALM_MEMORY)));
+        let rate = served * rate_of_one(age.max(SHORTEST_AGE), CALM_MEMORY);
         // The last term leaves room for a costly request that a short history happened to lack.
         let burst = 1.5 * peak.max(1.0) + SLACK * rate + (served / 2.0).min(4.0);
         let allowance = Allowance { rate: SLACK * rate, burst };
@@ -140,9 +142,11 @@ impl History {
     }
 
     /// To the table. No number of strangers outweighs a client that has been served.
+    #[inline(always)]
     pub(super) fn worth(&self, calm: Moment, now: Moment) -> f64 {
-        let recency = 1.0 - now.seconds_since(self.last_seen) / STRANGER_MEMORY;
-        let ban = if self.conduct.is_accused(now) { 0.5 } else { 0.0 };
-        self.faded(calm).map_or(recency * FORGOTTEN / 2.0, |(served, _)| served).max(ban)
+        let recency = || 1.0 - now.seconds_since(self.last_seen) * (1.0 / STRANGER_MEMORY);
+        let worth =
+            self.faded(calm).map_or_else(|| recency() * FORGOTTEN / 2.0, |(served, _)| served);
+        if self.conduct.is_accused(now) { worth.max(0.5) } else { worth }
     }
 }

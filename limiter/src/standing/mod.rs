@@ -51,14 +51,36 @@ pub(crate) struct Sighting<F> {
     pub(crate) proof: Proof,
     /// It is never suspect: it is pardoned, or is a trusted proxy that named no client.
     pub(crate) is_spared: bool,
-    pub(crate) cost: Cost,
 }
 
 pub(crate) struct Assessment {
+    /// With no rank, which only the queue needs.
     pub(crate) standing: Standing,
+    pub(crate) merits: Merits,
     /// The wait that a throttle or a ban imposes.
     pub(crate) sanction: Option<Duration>,
     pub(crate) is_new_ban: bool,
+}
+
+/// What a rank is worked out from.
+#[derive(Clone, Copy)]
+pub(crate) struct Merits {
+    /// Its client's demand, over what it is allowed.
+    excess: f64,
+    /// A known client's age, and how much it was served.
+    history: Option<(f64, f64)>,
+    crowds: u8,
+}
+
+impl Merits {
+    pub(crate) fn rank(self) -> i32 {
+        let seniority = self.history.map_or(0.0, |(age, served)| {
+            SENIORITY * (rough_ln(age) + rough_ln(served.clamp(1.0, 10.0)) / 2.0)
+        });
+        let rank =
+            rough_ln(self.excess.max(NOISE)) - seniority + f64::from(self.crowds) * CROWD_PENALTY;
+        (rank * RANK_STEPS) as i32
+    }
 }
 
 #[derive(Debug)]
@@ -163,9 +185,11 @@ impl Standings {
     }
 
     /// Records a request, whatever becomes of it.
+    #[inline(always)]
     pub(crate) fn assess(
         &mut self,
         seen: Sighting<impl FnOnce() -> Looks>,
+        cost: Cost,
         plan: &Plan,
         pod_rate: f64,
         now: Moment,
@@ -180,20 +204,22 @@ impl Standings {
         let is_novel = self.crowds.is_novel(seen.url);
         history.conduct.note_url(is_novel);
 
-        let is_in_lull = self.pressure.note_arrival(seen.cost.requests(), pod_rate, now);
+        let is_in_lull = self.pressure.note_arrival(cost.requests(), pod_rate, now);
         if is_pressed {
             history.lulls.note(is_in_lull, 8);
         }
 
         let earned = history.earned(calm);
         let grant = (seen.proof >= Proof::Solution).then(|| granted(pod_rate));
-        let allowances = earned.map(|earned| earned.allowance).into_iter().chain(grant);
-        let allowance = allowances.reduce(Allowance::max);
-        let has_history =
-            self.first_served.is_some_and(|first| calm.seconds_since(first) >= KNOWN_AFTER);
-        self.has_regulars |= has_history || allowance.is_some();
+        let allowance = match (earned, grant) {
+            (Some(earned), Some(grant)) => Some(earned.allowance.max(grant)),
+            (earned, grant) => earned.map(|earned| earned.allowance).or(grant),
+        };
+        let is_old = |first| calm.seconds_since(first) >= KNOWN_AFTER;
+        self.has_regulars =
+            self.has_regulars || allowance.is_some() || self.first_served.is_some_and(is_old);
         let allowed_rate = allowance.map_or(0.0, |allowance| allowance.rate);
-        let weight = if allowance.is_some() { weight(seen.cost) } else { seen.cost.requests() };
+        let weight = if allowance.is_some() { weight(cost) } else { cost.requests() };
         let demand = history.note_request(weight, allowed_rate, now);
         let excess = demand / allowance.map_or(1.0, |allowance| allowance.burst);
         let is_usual = allowance.is_some() && excess <= 1.0;
@@ -242,13 +268,17 @@ impl Standings {
         } else if sanction.is_some() {
             class = Class::Suspect;
         }
-        let seniority = earned.map_or(0.0, |earned| {
-            SENIORITY * (rough_ln(earned.age) + rough_ln(earned.served.clamp(1.0, 10.0)) / 2.0)
-        });
-        let rank =
-            rough_ln(excess.max(NOISE)) - seniority + f64::from(company.crowds) * CROWD_PENALTY;
-        let standing = Standing { class, lane, rank: (rank * RANK_STEPS) as i32, is_usual };
-        Assessment { standing, sanction, is_new_ban }
+        let merits = Merits {
+            excess,
+            history: earned.map(|earned| (earned.age, earned.served)),
+            crowds: company.crowds,
+        };
+        Assessment {
+            standing: Standing { class, lane, rank: 0, is_usual },
+            merits,
+            sanction,
+            is_new_ban,
+        }
     }
 
     /// Records the app's answer. `cost` is what [`Self::assess`] was told, and `held` is what the

@@ -36,7 +36,7 @@ impl Pressure {
     pub(super) fn calm_time(&mut self, now: Moment) -> Moment {
         let last = self.last_tick.unwrap_or(now);
         self.last_tick = Some(last.max(now));
-        self.calm = self.calm + now.since(last.max(self.until));
+        self.calm = self.calm.later_by(now.nanos_since(last.max(self.until)));
         self.calm + CALM_START
     }
 

@@ -246,9 +246,13 @@ fn a_full_table_forgets_no_debt_and_limits_new_keys_by_network() {
     for algorithm in ALGORITHMS {
         let mut rig = Rig::new(limits([Limit { algorithm, ..limit("a", &[Ip], 1.0, 3600.0) }]));
         let head = head("/", &[]);
-        let sweep = |rig: &mut Rig| (0..500_000).filter(|n| rig.passes(&head, address(*n))).count();
+        let (keys, room) = match algorithm {
+            Algorithm::TokenBucket => (1_400_000, 1_000_000..1_360_000),
+            _ => (500_000, 60_000..70_000),
+        };
+        let sweep = |rig: &mut Rig| (0..keys).filter(|n| rig.passes(&head, address(*n))).count();
         let passed = sweep(&mut rig);
-        assert!((60_000..310_000).contains(&passed), "{algorithm:?} passed {passed}");
+        assert!(room.contains(&passed), "{algorithm:?} passed {passed}");
         assert!(rig.counts_of("a").overflows > 0);
         assert_eq!(sweep(&mut rig), 0, "{algorithm:?}");
         rig.wait(seconds(3600.0));
