@@ -5,6 +5,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{SocketFlags, acceptfrom_with};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::io::Interest;
@@ -21,19 +22,25 @@ pub(crate) struct Listener {
     socket: AsyncFd<TcpListener>,
     pub(crate) address: SocketAddr,
     is_failing: bool,
+    /// Connections accepted since there last was none.
+    in_a_row: u32,
 }
 
 impl Listener {
     pub(crate) fn bind(address: SocketAddr, runtime: &Handle) -> Result<Self> {
         let _context = runtime.enter();
         let socket = open(address).with_context(|| format!("listening on {address}"))?;
-        Ok(Self { address: socket.get_ref().local_addr()?, socket, is_failing: false })
+        Ok(Self { address: socket.get_ref().local_addr()?, socket, is_failing: false, in_a_row: 0 })
     }
 
     /// `make_room` is called while there are no file descriptors left. The stream does not block.
     pub(crate) async fn accept(&mut self, make_room: impl Fn()) -> (TcpStream, SocketAddr) {
         loop {
-            match self.socket.async_io(Interest::READABLE, accept).await {
+            match self
+                .socket
+                .async_io(Interest::READABLE, |socket| accept(socket, &mut self.in_a_row))
+                .await
+            {
                 Ok(accepted) => {
                     self.is_failing = false;
                     return accepted;
@@ -51,8 +58,16 @@ impl Listener {
     }
 }
 
-fn accept(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
+fn accept(listener: &TcpListener, in_a_row: &mut u32) -> io::Result<(TcpStream, SocketAddr)> {
+    let before = std::mem::take(in_a_row);
+    // Connections mostly come alone, and the kernel makes a whole socket before it finds no second.
+    if before == 1
+        && poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
+    {
+        return Err(ErrorKind::WouldBlock.into());
+    }
     let (stream, peer) = acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
+    *in_a_row = before.saturating_add(1);
     Ok((stream.into(), peer.ok_or(ErrorKind::ConnectionAborted)?.try_into()?))
 }
 

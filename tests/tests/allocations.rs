@@ -3,25 +3,32 @@
 use std::alloc::System;
 
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
-use weir_tests::counted::{self, Client, FULL, REFUSING, ROOMY};
+use weir_tests::counted::{self, Client, FULL, REFUSING, ROOMY, Way};
 use weir_tests::programs::sidecar_in_process;
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 #[test]
-fn a_plain_request_allocates_nothing_whether_it_is_served_or_refused() {
-    for (spec, status) in [(ROOMY, "200"), (REFUSING, "429"), (FULL, "429")] {
-        let folder = tempfile::tempdir().unwrap();
-        let sidecar = sidecar_in_process(spec, counted::app(), folder.path());
-        let mut client = Client::to(sidecar.addresses()[0]);
-        // Chores allocate now and then, so it is the median that must be none.
-        let mut counts = [(); 1001].map(|()| {
-            let region = Region::new(ALLOCATOR);
-            client.ask();
-            region.change().allocations + region.change().reallocations
-        });
-        counts.sort_unstable();
-        assert_eq!((client.status(), counts[counts.len() / 2]), (status, 0), "{spec}");
+fn a_request_allocates_nothing_whether_it_is_served_or_refused_and_a_connection_little() {
+    for (way, most) in [(Way::KeepAlive, 0), (Way::Http2, 0), (Way::NewConnection, 5)] {
+        for (spec, is_served) in [(ROOMY, true), (REFUSING, false), (FULL, false)] {
+            let folder = tempfile::tempdir().unwrap();
+            let sidecar = sidecar_in_process(spec, counted::app(), folder.path());
+            let mut client = Client::new(way, sidecar.addresses()[0]);
+            // Chores allocate now and then, so it is the median that counts.
+            let mut counts = [(); 1001].map(|()| {
+                let region = Region::new(ALLOCATOR);
+                client.ask();
+                region.change().allocations + region.change().reallocations
+            });
+            counts.sort_unstable();
+            assert_eq!(client.ask(), is_served);
+            assert!(
+                counts[counts.len() / 2] <= most,
+                "{way:?} took {} with {spec}",
+                counts[counts.len() / 2]
+            );
+        }
     }
 }

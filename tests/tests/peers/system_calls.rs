@@ -3,35 +3,36 @@
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
-use weir_tests::counted::{self, REFUSING, ROOMY};
+use weir_tests::counted::{self, REFUSING, ROOMY, Way};
 use weir_tests::programs::{Listening, built, free_address, policy_file};
 
 const REQUESTS: usize = 2000;
 
 #[test]
 fn a_served_request_takes_four_calls_and_a_refused_one_two_with_one_wait_for_each_read() {
-    for (spec, status, most) in [(ROOMY, "200", 4.0), (REFUSING, "429", 2.0)] {
+    let cases = [Way::KeepAlive, Way::Http2].map(|way| [(way, ROOMY, 4.0), (way, REFUSING, 2.0)]);
+    for (way, spec, most) in cases.into_iter().flatten() {
         let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
         let mut traced = Command::new("strace");
         traced.args(["-f", "-o"]).arg(folder.path().join("calls")).arg(built("weir-sidecar"));
         traced.arg("--policy").arg(policy_file(spec, folder.path())).args(["--log-level", "error"]);
         traced.args(["--listen", &address.to_string(), "--upstream", &counted::app().to_string()]);
         let _tracer = Listening::start(&mut traced, address);
-        let mut client = counted::Client::to(address);
-        (0..REQUESTS).for_each(|_| client.ask());
-        assert_eq!(client.status(), status);
+        let mut client = counted::Client::new(way, address);
+        (0..REQUESTS).for_each(|_| _ = client.ask());
+        assert_eq!(client.ask(), spec == ROOMY);
 
         let calls = std::fs::read_to_string(folder.path().join("calls")).unwrap();
         let thread_of = |line: &str| line.split(' ').next().unwrap().to_string();
         kill_process(Pid::from_raw(thread_of(&calls).parse().unwrap()).unwrap(), Signal::KILL)
             .unwrap();
-        let thread = thread_of(calls.lines().find(|line| line.contains("GET / HTTP")).unwrap());
+        let thread = thread_of(calls.lines().find(|line| line.contains("sendto(")).unwrap());
         let own =
             calls.lines().filter(|line| thread_of(line) == thread && !line.contains("resumed>"));
         let (waits, others): (Vec<_>, Vec<_>) =
             own.partition(|line| line.contains("epoll_wait") || line.contains("epoll_pwait"));
         let [waits, others] = [waits, others].map(|calls| calls.len() as f64 / REQUESTS as f64);
-        println!("{status}: {others} calls, and {waits} waits");
+        println!("{way:?}: {others} calls, and {waits} waits");
         assert!(
             (most - 0.1..most + 0.1).contains(&others) && waits < most / 2.0 + 0.2,
             "{others} and {waits}"
