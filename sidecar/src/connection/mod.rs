@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use weir_limiter::PeerTerms;
-use weir_limiter::plan::Connections;
+use weir_limiter::plan::{Connections, ProxyProtocol};
 
 use self::accepted::Accepted;
 use self::activity::Activity;
@@ -106,6 +106,11 @@ impl Connection {
 
     pub(crate) fn terms(&self) -> &Connections {
         &self.terms.connections
+    }
+
+    /// It comes from a trusted proxy, and may carry many users' requests.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.terms.is_trusted_proxy && self.terms.proxy_protocol == ProxyProtocol::Disabled
     }
 
     /// Its part in the HTTP/2 streams of all connections, which starts empty.

@@ -48,12 +48,7 @@ impl Session<'_> {
             match event {
                 Event::Stream(id, _) if id > link.side.last_id => return Err(Code::PROTOCOL),
                 Event::Stream(id, news) => {
-                    match news {
-                        // The streams' own windows are the bound.
-                        News::Body { bytes, .. } => link.side.inflow.free(bytes.len()),
-                        News::Head { .. } => link.has_answered = true,
-                        _ => {}
-                    }
+                    link.has_answered |= matches!(news, News::Head { .. });
                     if let Some(stream) =
                         link.side.key(id).and_then(|key| self.streams.get_mut(key))
                     {
@@ -109,12 +104,11 @@ impl Session<'_> {
         let mut has_written = false;
         self.hub.links.retain(|_, link| {
             if let Some((side, socket)) = link.parts() {
-                side.grant();
                 // The next read tells of a failure, after whatever the app said before it.
                 has_written |=
                     side.out.flush(socket, context).unwrap_or_else(|_| side.out.discard());
             }
-            !link.is_retired() || !link.side.streams().is_empty()
+            !link.is_retired() || !link.side.streams().is_empty() || !link.side.out.is_empty()
         });
         has_written
     }

@@ -26,7 +26,7 @@ impl Session<'_> {
                 }
                 Event::Stream(id, news) => {
                     early_resets += usize::from(self.tell(id, news)? && id > last_before);
-                    if early_resets > MAX_EARLY_RESETS {
+                    if early_resets > MAX_EARLY_RESETS && !self.hub.connection.is_shared() {
                         return Err(Code::ENHANCE_YOUR_CALM);
                     }
                 }
@@ -85,7 +85,6 @@ impl Session<'_> {
             (None, News::Head { fields, .. }) if message::has(&fields, ":method") => {
                 return Err(Code::PROTOCOL);
             }
-            (None, News::Body { bytes, .. }) => self.hub.client.inflow.free(bytes.len()),
             (None, _) => {}
         }
         Ok(false)

@@ -11,7 +11,7 @@ use crate::slow::{Part, TICK};
 /// When all together hold so much, one that holds some and has not moved for so long goes.
 const CROWDING: [(usize, Duration); 2] = [(128 << 20, Duration::from_secs(2)), (192 << 20, TICK)];
 /// Less than this is no move.
-const MOVE_BYTES: u64 = 16 << 10;
+pub(super) const MOVE_BYTES: u64 = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct Holding(Option<Held>);

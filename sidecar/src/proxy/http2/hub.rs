@@ -8,15 +8,19 @@ use tokio::time::Instant;
 use weir_limiter::Moment;
 
 use super::link::Link;
+use super::outbox::Outbox;
 use super::side::Side;
 use crate::connection::{Connection, MAX_STREAMS};
 use crate::proxy::Proxy;
+
+/// That take new streams. Apps allow as few as 100 on each, and the client was offered more.
+const MAX_LINKS: usize = 3;
 
 pub(super) struct Hub<'a> {
     pub(super) proxy: &'a Proxy,
     pub(super) connection: &'a Connection,
     pub(super) client: Side,
-    /// One takes new streams. Each of the others still has one open.
+    /// Each that is retired still has a stream open, or frames to write.
     pub(super) links: Slab<Link<'a>>,
     /// Streams that have news.
     pub(super) due: Line,
@@ -94,10 +98,15 @@ impl<'a> Hub<'a> {
         self.look_at(self.now + delay);
     }
 
+    pub(super) fn outboxes(&self) -> impl Iterator<Item = &Outbox> {
+        self.links.iter().map(|(_, link)| &link.side.out).chain([&self.client.out])
+    }
+
     /// The key of the link for a new stream.
     pub(super) fn current_link(&mut self) -> usize {
-        let current = self.links.iter().find(|(_, link)| !link.is_retired()).map(|(key, _)| key);
-        current.unwrap_or_else(|| {
+        let mut current = self.links.iter().filter(|(_, link)| !link.is_retired()).enumerate();
+        let current = current.find(|(index, (_, link))| !link.is_full() || index + 1 == MAX_LINKS);
+        current.map(|(_, (key, _))| key).unwrap_or_else(|| {
             // Nearly always there is one, and a slab would start with room for four.
             self.links.reserve_exact(1);
             self.links.insert(Link::new(&self.proxy.upstream))

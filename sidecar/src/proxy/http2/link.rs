@@ -35,6 +35,11 @@ impl<'a> Link<'a> {
         self.is_leaving || self.side.last_id == LARGEST
     }
 
+    /// It has all the streams that the app has said it allows.
+    pub(super) fn is_full(&self) -> bool {
+        self.side.has_settings && self.side.streams().len() >= self.side.max_streams
+    }
+
     /// The number of a new stream, if there is room for one now.
     pub(super) fn open(&mut self, key: usize) -> Option<u32> {
         let side = &mut self.side;

@@ -11,6 +11,7 @@ mod link;
 mod message;
 mod outbox;
 mod pipe;
+mod reader;
 mod request;
 mod response;
 mod side;
@@ -31,6 +32,7 @@ use weir_limiter::Moment;
 use self::frame::{Code, LARGEST, kind};
 use self::holding::Holding;
 use self::hub::Hub;
+use self::outbox::Outbox;
 use self::stream::Stream;
 use super::Proxy;
 use super::timer::Timer;
@@ -121,7 +123,6 @@ impl<'a> Session<'a> {
             has_moved |= self.hear_apps(context);
             self.poll_queue(context);
             has_moved |= self.poll_timer(timer, context) | self.advance();
-            self.hub.client.grant();
             let has_written =
                 self.flush_apps(context) | self.hub.client.out.flush(&mut *socket, context)?;
             if has_written && !self.hub.stalled.is_empty() {
@@ -132,7 +133,7 @@ impl<'a> Session<'a> {
                 self.watch_memory()?;
             }
             let is_ending = matches!(self.life, Life::Finishing | Life::Failed);
-            if is_ending && self.streams.is_empty() && self.hub.client.out.is_empty() {
+            if is_ending && self.streams.is_empty() && self.hub.outboxes().all(Outbox::is_empty) {
                 return Poll::Ready(Ok(()));
             }
             if !has_moved && !has_written {
@@ -223,10 +224,10 @@ impl<'a> Session<'a> {
 
     /// For frames that the sockets have not taken.
     fn watch_memory(&mut self) -> io::Result<()> {
-        let outboxes =
-            self.hub.links.iter().map(|(_, link)| &link.side.out).chain([&self.hub.client.out]);
-        let (bytes, passed) =
-            outboxes.fold((0, 0), |(bytes, passed), out| (bytes + out.len(), passed + out.written));
+        let (bytes, passed) = self
+            .hub
+            .outboxes()
+            .fold((0, 0), |(bytes, passed), out| (bytes + out.len(), passed + out.written));
         if self.holding.must_go(bytes, passed, &mut self.hub) {
             self.hub.connection.note_cut(Cut::Memory);
             return Err(io::ErrorKind::OutOfMemory.into());

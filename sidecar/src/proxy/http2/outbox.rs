@@ -26,7 +26,9 @@ pub(super) struct Outbox {
     pub(super) owes_table_size: bool,
     /// Frames that the peer may send in reply to the heads and bodies put here.
     pub(super) earned: u32,
+    /// In all: what the socket has taken, and what was put here of bodies.
     pub(super) written: u64,
+    pub(super) body_bytes: u64,
 }
 
 impl Outbox {
@@ -39,6 +41,7 @@ impl Outbox {
             owes_table_size: false,
             earned: 0,
             written: 0,
+            body_bytes: 0,
         };
         outbox.buffer().extend_from_slice(preface);
         outbox
@@ -118,6 +121,7 @@ impl Outbox {
             self.frame(kind::DATA, if ends { flag::END_STREAM } else { 0 }, id, &body[..count]);
             window.spend(count);
             self.window.spend(count);
+            self.body_bytes += count as u64;
             self.earned = self.earned.saturating_add(4 + count as u32 / 256);
         }
         count

@@ -19,7 +19,7 @@ pub(super) struct Pipe {
     bytes: VecDeque<u8>,
     /// So many of `bytes` were sent, and are kept. `None` once any has been let go.
     kept: Option<usize>,
-    /// Those of `bytes` that still count against the sender's windows.
+    /// Those of `bytes` that still count against the sender's window.
     unfreed: usize,
     trailers: Option<Fields>,
     /// All that has been passed on.
@@ -160,9 +160,9 @@ impl Pipe {
         (self.bytes, self.kept, self.trailers, self.is_done) = (VecDeque::new(), None, None, true);
     }
 
-    /// Lets the sender go on, with only `held` bytes still counted. Returns how many were freed.
-    pub(super) fn free(&mut self, held: usize, id: u32, sender: &mut Outbox) -> usize {
-        let freed = self.unfreed.saturating_sub(held);
+    /// Lets the sender go on, by as much as is no longer held.
+    pub(super) fn free(&mut self, id: u32, sender: &mut Outbox) {
+        let freed = self.unfreed.saturating_sub(self.len());
         self.unfreed -= freed;
         self.inflow.free(freed);
         if !self.has_ended
@@ -171,6 +171,5 @@ impl Pipe {
         {
             sender.window_update(id, bytes);
         }
-        freed
     }
 }

@@ -58,15 +58,9 @@ impl<'a> Stream<'a> {
             News::Reset(_) => return self.abandon(hub),
             News::Credit(bytes) => self.down.outflow.widen(bytes),
             News::Head { fields, ends } => self.take_trailers(fields, ends, hub),
-            News::Body { bytes, padding, ends } => {
-                match self.up.admit(bytes.len(), padding, ends) {
-                    Ok(()) => self.note_upload(bytes.len(), hub).map(|()| self.up.push(bytes)),
-                    Err(code) => {
-                        hub.client.inflow.free(bytes.len());
-                        Err(code)
-                    }
-                }
-            }
+            News::Body { bytes, padding, ends } => (self.up.admit(bytes.len(), padding, ends))
+                .and_then(|()| self.note_upload(bytes.len(), hub))
+                .map(|()| self.up.push(bytes)),
         };
         _ = heard.map_err(|code| self.reset(code, hub));
     }
@@ -105,17 +99,16 @@ impl<'a> Stream<'a> {
 
     /// Says whether the request may go on.
     fn take_in(&mut self, hub: &mut Hub<'a>) -> Result<bool, Fault> {
+        let memory = self.up.memory() + self.head_size();
         let Some(upload) = self.upload.as_mut().filter(|upload| upload.must_take_in) else {
             return Ok(true);
         };
         if !self.up.has_ended && self.up.len() < INTAKE_BYTES {
-            upload.intake.hold(self.up.memory());
+            upload.intake.hold(memory);
             let (declared, now) = (self.outline.declared_bytes, hub.instant());
             if let Some(delay) =
                 upload.intake.wait_for_more(declared, hub.connection, &mut upload.trickling, now)?
             {
-                // These count against the intake's budget, or 64 bodies would fill the window.
-                hub.client.inflow.free(self.up.free(0, self.id, &mut hub.client.out));
                 hub.look_in(delay);
                 return Ok(false);
             }
@@ -199,10 +192,7 @@ impl<'a> Stream<'a> {
         if let Some(upload) =
             self.upload.as_mut().filter(|upload| is_awaited && !upload.intake.is_endless())
         {
-            // Other streams may have used up the window, which is not this one's fault.
-            if !hub.client.inflow.is_shut() {
-                upload.intake.wait_in_app(hub.instant())?;
-            }
+            upload.intake.wait_in_app(hub.instant())?;
             hub.look_in(TICK);
         }
         Ok(())

@@ -1,7 +1,5 @@
 //! A stream's response: the app's, or the sidecar's own.
 
-use std::time::Duration;
-
 use http::HeaderMap;
 use weir_limiter::Answer;
 use weir_limiter::caller::VOUCH_HEADER;
@@ -11,9 +9,9 @@ use super::hpack::{Field, Fields};
 use super::hub::Hub;
 use super::message::{self, has};
 use super::pipe::Halt;
+use super::reader::{Reader, Shut};
 use super::side::News;
 use super::stream::{Stage, Stream};
-use super::window;
 use crate::buffer::Buffer;
 use crate::load::Cut;
 use crate::proxy::body::Tab;
@@ -21,18 +19,9 @@ use crate::proxy::reply::Problem;
 use crate::proxy::upstream::Failure;
 use crate::proxy::visit::Ending;
 use crate::proxy::{allowance, headers, wire};
-use crate::slow::{Part, Patience, TICK};
 
 /// How often a request is sent again that the app has not worked on.
 const MAX_RETRIES: u8 = 3;
-
-/// A client that has once left the stream's window shut.
-pub(super) struct Reader {
-    patience: Patience,
-    /// The bytes that have bought time already.
-    counted: u64,
-    holding: Option<Part>,
-}
 
 /// How the app gave a stream up.
 #[derive(Clone, Copy, PartialEq)]
@@ -81,7 +70,7 @@ impl<'a> Stream<'a> {
             });
         }
         let Stage::Asking(asking) = &mut self.stage else { return None };
-        let now = hub.read_clock();
+        let now = hub.now;
         asking.visit.end(Ending::Completed, now);
         let headers = match asking.permit.is_metered() || has(fields, VOUCH_HEADER.as_str()) {
             true => headers::map_of(fields.iter().map(|field| (field.name, field.value))),
@@ -150,6 +139,9 @@ impl<'a> Stream<'a> {
         (self.stage, self.down.has_ended) = (Stage::Answering, true);
         problem.with_body(dialect, |pieces| {
             let length: usize = pieces.iter().map(|piece| piece.len()).sum();
+            // A client that keeps its windows shut must not hold a stream for free.
+            let window = self.down.outflow.left().min(hub.client.out.window.left());
+            let length = if length <= window { length } else { 0 };
             self.down.is_done = length == 0 || self.outline.is_head;
             hub.client.out.head(self.id, self.down.is_done, |out| {
                 Field::new(":status", problem.status(dialect).as_str().as_bytes()).write(out);
@@ -182,42 +174,22 @@ impl<'a> Stream<'a> {
         if let Some((link, id)) = self.place
             && let Some(link) = hub.links.get_mut(link)
         {
-            self.down.free(self.down.len(), id, &mut link.side.out);
+            self.down.free(id, &mut link.side.out);
         }
-        // A socket that is full is the watchdog's concern, and gRPC pauses a stream by design.
-        let is_shut = halt == Halt::OwnWindow
-            || halt == Halt::Connection && hub.client.out.window.left() == 0;
-        self.watch_reader(is_shut && !self.outline.dialect.is_grpc(), hub);
-    }
-
-    fn watch_reader(&mut self, is_shut: bool, hub: &mut Hub) {
-        let terms = hub.connection.terms();
-        if is_shut && self.reader.is_none() && terms.min_body_rate > 0.0 {
-            // A client may read its whole window before it asks for more.
-            let step = f64::from(hub.client.stream_window.max(window::DEFAULT_BYTES))
-                / terms.min_body_rate;
-            let ceiling = Duration::try_from_secs_f64(step).unwrap_or(Duration::MAX);
-            let patience = Patience::new(terms.min_body_rate, terms.header_timeout, ceiling);
-            self.reader = Some(Box::new(Reader { patience, counted: 0, holding: None }));
+        let shut = match halt {
+            Halt::OwnWindow => Some(Shut::Stream),
+            // A socket that is full is the watchdog's concern.
+            Halt::Connection if hub.client.out.window.left() == 0 => Some(Shut::Connection),
+            _ => None,
+        };
+        // gRPC pauses a stream by design.
+        if shut.is_some() && self.reader.is_none() && !self.outline.dialect.is_grpc() {
+            self.reader = Reader::new(hub);
         }
-        let Some(reader) = &mut self.reader else { return };
-        let (slow, now) = (&hub.proxy.slow, hub.instant());
-        let fresh = self.down.passed - std::mem::replace(&mut reader.counted, self.down.passed);
-        if fresh > 0 || !is_shut {
-            reader.patience.note_progress(fresh as usize, || now);
-        }
-        // With its response all read from the app, it holds nothing there.
-        let holding = reader.holding.take();
-        reader.holding = (is_shut && !self.down.has_ended)
-            .then(|| holding.unwrap_or_else(|| slow.holders.take(1)));
-        if is_shut {
-            let stalled = reader.patience.wait(now);
-            match reader.patience.has_run_out(stalled)
-                || reader.holding.is_some() && slow.must_shed(stalled, now)
-            {
-                true => self.cut(Cut::SlowReader, hub),
-                false => hub.look_in(TICK.max(stalled / 4)),
-            }
+        if let Some(reader) = &mut self.reader
+            && reader.must_go(shut, self.down.passed, !self.down.has_ended, hub)
+        {
+            self.cut(Cut::SlowReader, hub);
         }
     }
 }

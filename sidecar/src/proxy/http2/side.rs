@@ -16,11 +16,11 @@ use crate::buffer::Buffer;
 use crate::connection::MAX_STREAMS;
 use crate::proxy::MAX_HEAD_BYTES;
 
-/// One stream that the app is slow to read must not use up its connection's window.
+/// What the client and the app may send ahead on each stream.
 pub(super) const REQUEST_WINDOW: u32 = 256 << 10;
-const CLIENT_WINDOW: u32 = 4 << 20;
-/// What the app may send ahead on each stream. One that is not read takes nothing from the others.
 pub(super) const RESPONSE_WINDOW: u32 = 128 << 10;
+/// It is opened again as soon as bytes are read, so a stream that waits takes nothing from others.
+const CONNECTION_WINDOW: u32 = 16 << 20;
 /// Until the app has said. RFC 9113 asks it for at least so many.
 const USUAL_STREAMS: usize = 100;
 /// Of a head as it is sent.
@@ -40,16 +40,8 @@ pub(super) enum Event<'a> {
 }
 
 pub(super) enum News<'a> {
-    Head {
-        fields: Fields,
-        ends: bool,
-    },
-    /// The receiver must free `bytes` in the connection's window.
-    Body {
-        bytes: &'a [u8],
-        padding: usize,
-        ends: bool,
-    },
+    Head { fields: Fields, ends: bool },
+    Body { bytes: &'a [u8], padding: usize, ends: bool },
     Credit(u32),
     Reset(Code),
 }
@@ -63,7 +55,7 @@ struct Block {
 
 pub(super) struct Side {
     pub(super) out: Outbox,
-    pub(super) inflow: Inflow,
+    inflow: Inflow,
     /// What the peer's settings allow.
     pub(super) stream_window: u32,
     pub(super) max_streams: usize,
@@ -74,7 +66,7 @@ pub(super) struct Side {
     pub(super) chatter: u32,
     /// What is still to come of it.
     preface: &'static [u8],
-    has_settings: bool,
+    pub(super) has_settings: bool,
     /// The start of a frame.
     unfinished: Vec<u8>,
     block: Option<Block>,
@@ -85,21 +77,21 @@ impl Side {
     pub(super) fn client() -> Self {
         let settings =
             [(setting::MAX_STREAMS, MAX_STREAMS), (setting::STREAM_WINDOW, REQUEST_WINDOW)];
-        Self { preface: PREFACE, ..Self::new(&[], settings, CLIENT_WINDOW) }
+        Self { preface: PREFACE, ..Self::new(&[], settings) }
     }
 
     pub(super) fn app() -> Self {
         let settings = [(setting::ENABLE_PUSH, 0), (setting::STREAM_WINDOW, RESPONSE_WINDOW)];
-        Self::new(PREFACE, settings, RESPONSE_WINDOW * MAX_STREAMS)
+        Self::new(PREFACE, settings)
     }
 
-    fn new(preface: &[u8], [first, second]: [(u16, u32); 2], window: u32) -> Self {
+    fn new(preface: &[u8], [first, second]: [(u16, u32); 2]) -> Self {
         let mut out = Outbox::new(preface);
         out.settings(&[first, second, (setting::MAX_HEAD_SIZE, MAX_HEAD_BYTES as u32)]);
-        out.window_update(0, window - window::DEFAULT_BYTES);
+        out.window_update(0, CONNECTION_WINDOW - window::DEFAULT_BYTES);
         Self {
             out,
-            inflow: Inflow::new(window),
+            inflow: Inflow::new(CONNECTION_WINDOW),
             stream_window: window::DEFAULT_BYTES,
             max_streams: USUAL_STREAMS,
             last_id: 0,
@@ -141,11 +133,6 @@ impl Side {
             None if self.unfinished.get(3) == Some(&kind::HEADERS) => self.unfinished.len(),
             None => 0,
         }
-    }
-
-    /// Sends the connection's WINDOW_UPDATE, if one is due.
-    pub(super) fn grant(&mut self) {
-        self.inflow.grant().into_iter().for_each(|bytes| self.out.window_update(0, bytes));
     }
 
     /// Pass what it returns to [`Self::next`], to its end.
@@ -218,7 +205,8 @@ impl Side {
             kind::DATA if was_opened => {
                 let bytes = frame.content()?;
                 self.inflow.take(payload.len())?;
-                self.inflow.free(payload.len() - bytes.len());
+                self.inflow.free(payload.len());
+                self.inflow.grant().into_iter().for_each(|bytes| self.out.window_update(0, bytes));
                 News::Body { bytes, padding: payload.len() - bytes.len(), ends }
             }
             kind::RST_STREAM if was_opened => News::Reset(Code(frame.number()?)),

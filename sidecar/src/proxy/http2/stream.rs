@@ -11,7 +11,7 @@ use super::hpack::Fields;
 use super::hub::Hub;
 use super::message::Outline;
 use super::pipe::{Halt, Pipe};
-use super::response::Reader;
+use super::reader::Reader;
 use super::side::{REQUEST_WINDOW, RESPONSE_WINDOW};
 use crate::admission::Permit;
 use crate::connection::TakingIn;
@@ -19,6 +19,9 @@ use crate::load::Cut;
 use crate::proxy::body::Tab;
 use crate::proxy::intake::{Answering, Intake};
 use crate::proxy::visit::Visit;
+
+/// A request may hold this much while it waits, as one in HTTP/1 does.
+const FREE_REQUEST_BYTES: usize = 16 << 10;
 
 pub(super) struct Stream<'a> {
     pub(super) key: usize,
@@ -96,12 +99,13 @@ impl<'a> Stream<'a> {
         if self.up.is_done && self.down.has_ended {
             self.leave_app(None, hub);
         }
-        let bytes =
-            self.up.memory() + self.down.memory() + self.head.as_ref().map_or(0, |head| head.size);
-        if self.holding.must_go(bytes, self.up.passed + self.down.passed, hub) {
-            self.cut(Cut::Memory, hub);
+        self.watch_memory(hub);
+        self.up.free(self.id, &mut hub.client.out);
+        if self.down.is_done {
+            // The request may go on for long after its response.
+            self.tab = None;
+            self.upload.iter_mut().for_each(|upload| upload.answering = None);
         }
-        hub.client.inflow.free(self.up.free(self.up.len(), self.id, &mut hub.client.out));
         if !(self.up.is_done && self.down.is_done) {
             return true;
         }
@@ -110,6 +114,32 @@ impl<'a> Stream<'a> {
             self.reset(Code::NONE, hub);
         }
         false
+    }
+
+    pub(super) fn head_size(&self) -> usize {
+        self.head.as_ref().map_or(0, |head| head.size)
+    }
+
+    fn watch_memory(&mut self, hub: &mut Hub) {
+        let request = (self.up.memory() + self.head_size()).saturating_sub(FREE_REQUEST_BYTES);
+        if self.holding.must_go(
+            request + self.down.memory(),
+            self.up.passed + self.down.passed,
+            hub,
+        ) {
+            if self.place.is_some()
+                && self.up.len() == 0
+                && self.down.len() == 0
+                && self.head.is_some()
+            {
+                // All that it holds is for sending it again.
+                self.head = None;
+                self.up.let_go(0);
+                hub.due.push(self.key);
+            } else {
+                self.cut(Cut::Memory, hub);
+            }
+        }
     }
 
     pub(super) fn await_turn(&self, halt: Halt, hub: &mut Hub) {

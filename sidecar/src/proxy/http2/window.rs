@@ -47,10 +47,6 @@ impl Inflow {
         Self { left: bytes as usize, freed: 0 }
     }
 
-    pub(super) fn is_shut(self) -> bool {
-        self.left == 0
-    }
-
     pub(super) fn take(&mut self, bytes: usize) -> Result<(), Code> {
         self.left = self.left.checked_sub(bytes).ok_or(Code::FLOW_CONTROL)?;
         Ok(())

@@ -81,19 +81,22 @@ fn an_app_that_is_absent_silent_malformed_or_speaks_only_http1_is_told_of() {
 }
 
 #[test]
-fn streams_beyond_what_the_app_allows_wait_their_turn() {
+fn streams_beyond_what_the_app_allows_take_two_more_links_and_then_wait_their_turn() {
     let (sidecar, app) = Sidecar::with_app(ROOMY);
-    let (mut client, mut app) = (Peer::asking(&sidecar, END, GET), Peer::app(&app, &setting(3, 1)));
-    app.expect(HEADERS, 1);
-    app.ping();
-    client.send([head(3, END, GET), head(5, END, GET)].concat());
+    let mut client = Peer::client(&sidecar, &[]);
+    let mut links = [1, 3, 5].map(|id| {
+        client.send(head(id, END, GET));
+        let mut link = Peer::app(&app, &setting(3, 1));
+        link.expect(HEADERS, 1);
+        link.ping();
+        link
+    });
+    client.send(head(7, END, GET));
     client.ping();
-    for id in [1, 3] {
-        app.ping();
-        app.send(head(id, END, ":status 204"));
-        assert_eq!(client.response(id).0, 204);
-        app.expect(HEADERS, id + 2);
-    }
+    links.iter_mut().for_each(Peer::ping);
+    links[1].send(head(1, END, ":status 204"));
+    links[1].serve(3);
+    assert_eq!([3, 7].map(|id| client.response(id).0), [204; 2]);
 }
 
 #[test]

@@ -86,7 +86,7 @@ impl Frame {
         }
     }
 
-    /// Of a reset or a GOAWAY.
+    /// Of a reset or a GOAWAY, or the bytes of a window update.
     pub(super) fn code(&self) -> u32 {
         u32::from_be_bytes(*self.payload.last_chunk().unwrap())
     }

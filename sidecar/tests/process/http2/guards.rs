@@ -70,6 +70,19 @@ fn a_flood_of_frames_that_no_limit_would_see_ends_the_connection() {
 }
 
 #[test]
+fn a_trusted_proxy_keeps_its_connection_when_many_of_its_users_leave_at_once() {
+    let (sidecar, _app) =
+        Sidecar::with_app(&format!("{ROOMY}\nclient: {{trustedProxies: [127.0.0.1]}}"));
+    let mut ingress = Peer::client(&sidecar, &[]);
+    ingress.send(Vec::from_iter(
+        (1..200)
+            .step_by(2)
+            .flat_map(|id| [head(id, END, GET), frame(RST_STREAM, 0, id, &[0; 4])].concat()),
+    ));
+    ingress.ping();
+}
+
+#[test]
 fn streams_are_bounded_on_a_connection_and_in_all() {
     let (sidecar, _app) = with_connections("{max: 2}");
     let mut first = Peer::client(&sidecar, &[]);
@@ -132,6 +145,27 @@ fn a_stream_that_is_left_unread_is_cut_alone_unless_it_is_grpc() {
     sidecar.await_metric(r#"weir_connection_cuts_total{reason="slowReader"} 1"#);
     client.send(frame(WINDOW_UPDATE, 0, 1, &100u32.to_be_bytes()));
     assert_eq!(client.expect(DATA, 1).payload, b"unread");
+}
+
+#[test]
+fn a_stream_that_waits_for_its_connections_window_has_the_time_that_others_have_bought() {
+    let (sidecar, app) = with_connections("{headerTimeout: 500ms}");
+    let mut client = Peer::asking(&sidecar, END, GET);
+    let mut app = Peer::app(&app, &[]);
+    app.expect(HEADERS, 1);
+    app.send([head(1, 0, ":status 200"), frame(DATA, 0, 1, &[0; 13_107]).repeat(5)].concat());
+    client.send(head(3, END, GET));
+    app.expect(HEADERS, 3);
+    app.send([head(3, 0, ":status 200"), frame(DATA, END, 3, b"late")].concat());
+    while client.skip_to(HEADERS).id != 3 {}
+    // By the time that this gets its 408, `headerTimeout` has passed for the other.
+    for id in [5, 7] {
+        client.send(head(id, 0, &format!("{POST}|content-length 1")));
+        assert_eq!(client.response(id).0, 408);
+        client.expect(RST_STREAM, id);
+    }
+    client.send(frame(WINDOW_UPDATE, 0, 0, &100u32.to_be_bytes()));
+    assert_eq!(client.expect(DATA, 3).payload, b"late");
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn heads_pass_with_the_peer_added_and_private_fields_removed_however_the_bytes_a
 }
 
 #[test]
-fn limits_see_the_authority_and_each_cookie_and_a_refusal_heeds_the_window() {
+fn limits_see_the_authority_and_each_cookie_and_a_refusal_never_waits_for_a_window() {
     let (sidecar, app) = Sidecar::with_app(
         "limits: [{name: shop, match: {hosts: [shop]}, perCookies: [sid], rate: 1/h}]",
     );
@@ -65,13 +65,11 @@ fn limits_see_the_authority_and_each_cookie_and_a_refusal_heeds_the_window() {
         assert_eq!(client.response(id).0, 204);
     }
     client.send(head(5, END, &of("a")));
-    assert_eq!(client.expect(HEADERS, 5).status(), 429);
-    assert_eq!(client.expect(DATA, 5).payload.len(), 10);
-    client.send(frame(SETTINGS, 0, 0, &setting(4, 1000)));
-    assert!(client.expect(DATA, 5).holds(r#""limit":"shop"}"#));
-
-    client.send(head(7, END, &of("a").replace("GET", "HEAD")));
-    assert_eq!(client.response(7), (429, String::new()));
+    assert_eq!(client.response(5), (429, String::new()));
+    client.send([frame(SETTINGS, 0, 0, &setting(4, 1000)), head(7, END, &of("a"))].concat());
+    assert!(client.response(7).1.contains(r#""limit":"shop"}"#));
+    client.send(head(9, END, &of("a").replace("GET", "HEAD")));
+    assert_eq!(client.response(9), (429, String::new()));
 }
 
 #[test]
@@ -95,10 +93,23 @@ fn a_stream_waits_in_the_queue_and_a_reset_frees_its_place_there_and_in_the_app(
 }
 
 #[test]
-fn a_cost_that_the_app_states_is_charged_and_hidden() {
+fn uploads_that_wait_in_the_queue_leave_the_connections_window_to_the_others() {
+    let (sidecar, _app) = Sidecar::with_app(
+        "capacity: {perPod: 1000/s, concurrency: 1}\nleakyBucket: {maxWait: 60s}",
+    );
+    let mut client = Peer::asking(&sidecar, END, GET);
+    client.expect(WINDOW_UPDATE, 0);
+    for id in (3..60).step_by(2) {
+        client.send([head(id, 0, POST), frame(DATA, 0, id, &[0; 16 << 10]).repeat(16)].concat());
+    }
+    assert!(client.expect(WINDOW_UPDATE, 0).code() >= 4 << 20);
+}
+
+#[test]
+fn a_cost_that_the_app_states_is_hidden_and_charged_though_the_request_goes_on() {
     let spec = "limits: [{name: each, per: [IP], rate: 10/h}]\nroutes: [{name: all, cost: {fromHeader: x-cost}}]";
     let (sidecar, app) = Sidecar::with_app(spec);
-    let (mut client, mut app) = (Peer::asking(&sidecar, END, GET), Peer::app(&app, &[]));
+    let (mut client, mut app) = (Peer::asking(&sidecar, 0, POST), Peer::app(&app, &[]));
     app.expect(HEADERS, 1);
     app.send(head(1, END, ":status 204|x-cost 20"));
     assert!(!client.expect(HEADERS, 1).holds("x-cost"));
