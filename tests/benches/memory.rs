@@ -16,15 +16,16 @@ const CONNECTIONS: usize = 10_000;
 /// Where each also takes one to the app, so that 20,000 file descriptors will do.
 const THROUGH_CONNECTIONS: usize = 9_900;
 const ROOMY: &str = "capacity: {perPod: 100000/s}, client: {trustedProxies: [127.0.0.1]}";
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const GET: &str = "GET / HTTP/1.1\r\nHost: shop\r\n";
 
 /// Opens the connections, and says `request` on each, whatever comes of it.
-fn hold(sidecar: &Listening, count: usize, request: &str, reads: bool) -> Vec<TcpStream> {
+fn hold(sidecar: &Listening, count: usize, request: &[u8], reads: bool) -> Vec<TcpStream> {
     let open = |_| {
         let mut socket = TcpStream::connect(sidecar.address).unwrap();
         socket.set_write_timeout(Some(Duration::from_millis(20))).unwrap();
         socket.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
-        _ = socket.write_all(request.as_bytes());
+        _ = socket.write_all(request);
         if reads {
             _ = socket.read(&mut [0; 1024]);
         }
@@ -52,10 +53,50 @@ fn endless_app(chunk: &'static [u8]) -> SocketAddr {
     address
 }
 
-fn connections(title: &str, app: SocketAddr, count: usize, request: &str, reads: bool) {
+fn frame(kind: u8, flags: u8, id: u32, payload: &[u8]) -> Vec<u8> {
+    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &id.to_be_bytes(), payload]
+        .concat()
+}
+
+/// An HTTP/2 app that fills the window of each stream.
+fn filling_app() -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let serve = |mut socket: TcpStream| -> std::io::Result<()> {
+        socket.read_exact(&mut [0; 24])?;
+        socket.write_all(&frame(4, 0, 0, &[]))?;
+        loop {
+            let mut head = [0; 9];
+            socket.read_exact(&mut head)?;
+            socket.read_exact(&mut vec![0; head[2].into()])?;
+            if let [_, _, _, 1, _, id @ ..] = head {
+                let id = u32::from_be_bytes(id);
+                socket.write_all(
+                    &[frame(1, 4, id, &[0x88]), frame(0, 0, id, &[0; 16 << 10]).repeat(8)].concat(),
+                )?;
+            }
+        }
+    };
+    std::thread::spawn(move || {
+        listener
+            .incoming()
+            .flatten()
+            .for_each(|socket| _ = std::thread::spawn(move || serve(socket)))
+    });
+    address
+}
+
+/// A client that asks on so many streams, and gives each a window of nothing.
+fn deaf_streams(count: u32) -> Vec<u8> {
+    let requests =
+        (0..count).flat_map(|number| frame(1, 5, 2 * number + 1, b"\x82\x86\x84\x01\x01a"));
+    PREFACE.iter().copied().chain(frame(4, 0, 0, &[0, 4, 0, 0, 0, 0])).chain(requests).collect()
+}
+
+fn connections(title: &str, app: SocketAddr, count: usize, request: impl AsRef<[u8]>, reads: bool) {
     let folder = tempfile::tempdir().unwrap();
     let sidecar = Listening::sidecar(ROOMY, app, folder.path());
-    let _held = hold(&sidecar, count, request, reads);
+    let _held = hold(&sidecar, count, request.as_ref(), reads);
     println!("| {count} {title} | {:.0} MiB |", sidecar.mebibytes("VmHWM"));
 }
 
@@ -98,7 +139,7 @@ fn main() -> ExitCode {
             "idle, after one request each",
             app.address,
             CONNECTIONS,
-            &format!("{GET}\r\n"),
+            format!("{GET}\r\n"),
             true,
         );
     }
@@ -108,7 +149,7 @@ fn main() -> ExitCode {
             "each on a quiet stream from the app",
             endless_app(&[]),
             THROUGH_CONNECTIONS,
-            &format!("{GET}\r\n"),
+            format!("{GET}\r\n"),
             true,
         );
         let padding = "a".repeat(60_000);
@@ -117,7 +158,7 @@ fn main() -> ExitCode {
             "idle, after a head of 120 kB",
             app.address,
             CONNECTIONS,
-            &format!("{head}\r\n\r\n"),
+            format!("{head}\r\n\r\n"),
             true,
         );
         connections("stalled in a head of 120 kB", app.address, CONNECTIONS, &head, false);
@@ -128,14 +169,22 @@ fn main() -> ExitCode {
             "that do not read a huge response",
             endless_app(&[0; 1 << 16]),
             THROUGH_CONNECTIONS,
-            &format!("{GET}\r\n"),
+            format!("{GET}\r\n"),
             false,
         );
+        connections("idle on HTTP/2", app.address, CONNECTIONS, deaf_streams(0), true);
         connections(
-            "idle on HTTP/2",
-            app.address,
-            CONNECTIONS,
-            "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0",
+            "each with an unread HTTP/2 stream",
+            filling_app(),
+            THROUGH_CONNECTIONS,
+            deaf_streams(1),
+            true,
+        );
+        connections(
+            "each with 256 unread HTTP/2 streams",
+            filling_app(),
+            40,
+            deaf_streams(256),
             true,
         );
     }
