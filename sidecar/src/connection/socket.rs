@@ -17,8 +17,6 @@ use crate::buffer::Buffer;
 /// Closing on a client that is still sending resets the connection, and it may never see its answer.
 /// So what it sends is thrown away for this long.
 const LINGER: Duration = Duration::from_secs(2);
-/// hyper grows its buffer when a read fills it, which one of this size never does.
-const SPARING_BYTES: usize = USUAL_BUFFER_BYTES - 1;
 
 pub(crate) struct Socket {
     pub(crate) stream: Accepted,
@@ -76,12 +74,13 @@ fn write_interim(
     Poll::Ready(Ok(()))
 }
 
+/// hyper grows its buffer when a read fills it, so this one never does.
 pub(crate) fn poll_read_sparingly(
     stream: &mut TcpStream,
     context: &mut Context<'_>,
     buffer: &mut ReadBuf<'_>,
 ) -> Poll<io::Result<()>> {
-    let room = buffer.remaining().min(SPARING_BYTES);
+    let room = buffer.remaining().min(USUAL_BUFFER_BYTES - 1);
     let mut small = ReadBuf::new(buffer.initialize_unfilled_to(room));
     ready!(Pin::new(stream).poll_read(context, &mut small))?;
     let count = small.filled().len();
@@ -99,7 +98,8 @@ impl AsyncRead for Socket {
         let mut activity = connection.activity.lock();
         let before = buffer.filled().len();
         if let Some(mut bytes) = unread.take() {
-            let count = bytes.len().min(buffer.remaining()).min(SPARING_BYTES);
+            // A head pins the buffer that hyper read it into, so little else should be in that.
+            let count = bytes.len().min(buffer.remaining()).min(USUAL_BUFFER_BYTES / 2);
             buffer.put_slice(bytes.drain(..count).as_slice());
             *unread = Some(bytes).filter(|rest| !rest.is_empty());
         } else if activity.buffer.total() > GROWN_BUFFERS_BYTES {

@@ -141,9 +141,8 @@ impl Side {
         socket: &mut TcpStream,
         context: &mut Context<'_>,
     ) -> Poll<io::Result<Buffer>> {
-        if !self.unfinished.is_empty() {
-            ready!(socket.poll_read_ready(context))?;
-        }
+        // Most calls end here, with no buffer taken.
+        ready!(socket.poll_read_ready(context))?;
         let mut input = Buffer::large();
         input.extend_from_slice(&self.unfinished);
         Poll::Ready(match ready!(pin!(socket.read_buf(&mut *input)).poll(context))? {
