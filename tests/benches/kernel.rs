@@ -1,7 +1,7 @@
 //! What a dropped source costs, against a 429 on a new connection. It takes root.
 //!
-//! On a veth the receiver's work is done in the sender's time. So a drop is charged all that the
-//! sender spends on its packet, and a 429 only what the sidecar's process spends.
+//! On a veth the receiver's work is done in the sender's time. So a drop is charged what the sender
+//! spends beyond a packet that never leaves it, and a 429 only what the sidecar's process spends.
 #![allow(clippy::unwrap_used)]
 
 use std::net::SocketAddr;
@@ -41,12 +41,21 @@ fn main() {
         let requests: f64 =
             said.split_once(" requests in").unwrap().0.rsplit(' ').next().unwrap().parse().unwrap();
         let refusal = (cpu_seconds(sidecar) - before) / requests * 1e6;
-        let drop = output(hosts.outside(std::env::current_exe().unwrap()).env(AS_SENDER, "1"), "")
-            .unwrap();
-        (refusal, drop.parse::<f64>().unwrap())
+        let send = || {
+            let said =
+                output(hosts.outside(std::env::current_exe().unwrap()).env(AS_SENDER, "1"), "");
+            said.unwrap().parse::<f64>().unwrap()
+        };
+        let tc = |line: &str| output(hosts.outside("tc").args(line.split(' ')), "").unwrap();
+        let dropped = send();
+        tc("qdisc add dev eth0 root pfifo limit 0");
+        let unsent = send();
+        tc("qdisc del dev eth0 root");
+        [refusal, dropped, unsent]
     };
-    let (refusals, drops): (Vec<_>, Vec<_>) = (0..9).map(round).unzip();
-    let [refusal, drop] = [refusals, drops].map(|mut all| {
+    let rounds = [(); 9].map(round);
+    let [refusal, dropped, unsent] = [0, 1, 2].map(|column| {
+        let mut all = rounds.map(|round| round[column]);
         all.sort_by(f64::total_cmp);
         all[all.len() / 2]
     });
@@ -54,8 +63,8 @@ fn main() {
         hosts.metric("weir_kernel_drops_total{reason=\"listed\"}").unwrap()
             > f64::from(PACKETS) * 7.0
     );
-    println!(
-        "A 429 on a new connection: {refusal:.1} µs. A dropped SYN, with its sending: {drop:.2} µs. Ratio: {:.3}",
-        drop / refusal
-    );
+    println!("A 429 on a new connection: {refusal:.1} µs.");
+    for (what, cost) in [("With its sending", dropped), ("In the pod", dropped - unsent)] {
+        println!("{what}, a dropped SYN: {cost:.2} µs. Ratio: {:.3}", cost / refusal);
+    }
 }
