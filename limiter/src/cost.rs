@@ -13,7 +13,7 @@ impl Cost {
     }
 
     pub fn requests(self) -> f64 {
-        if self == Self::ONE { 1.0 } else { self.0 as f64 / 1e3 }
+        self.0 as f64 / 1e3
     }
 
     pub(crate) fn saturating_sub(self, other: Self) -> Self {

@@ -80,7 +80,7 @@ impl Supervisor<'_> {
             match self.poll_order(context) {
                 Poll::Ready(Order::Close) => close(Pin::new(serving)),
                 Poll::Ready(Order::Drop) => return Poll::Ready(false),
-                Poll::Pending if !self.is_closing && self.connection.should_rest() => return Poll::Ready(true),
+                Poll::Pending if !self.is_closing && self.connection.activity.lock().is_at_rest() => return Poll::Ready(true),
                 Poll::Pending => return Poll::Pending,
             }
         })
@@ -113,12 +113,6 @@ impl Supervisor<'_> {
         let needs_hyper =
             self.watch(&is_closing, pin!(proxy.serve_plain(socket, &is_closing))).await;
         needs_hyper == Some(true) && !self.is_closing
-    }
-}
-
-impl Connection {
-    fn should_rest(&self) -> bool {
-        self.activity.lock().is_at_rest()
     }
 }
 
@@ -240,7 +234,7 @@ impl Server {
             else {
                 return;
             };
-            connection.activity.lock().buffer = self.grown_buffers.take(0);
+            connection.activity.lock().buffer.resize(0);
             socket = rested;
         }
     }

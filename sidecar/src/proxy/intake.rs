@@ -142,13 +142,15 @@ impl Intake {
         self.patience.is_endless()
     }
 
-    pub(super) fn note_bytes(&mut self, bytes: usize, has_ended: bool) {
+    /// Returns how many have come in all.
+    pub(super) fn note_bytes(&mut self, bytes: usize, has_ended: bool) -> u64 {
         self.patience.note_progress(bytes, Instant::now);
         self.holding = None;
         let total = self.progress.bytes.fetch_add(bytes as u64, Relaxed) + bytes as u64;
         if has_ended || total >= INTAKE_BYTES as u64 {
             self.progress.end_head_start();
         }
+        total
     }
 
     /// The memory that has been taken in.

@@ -45,7 +45,6 @@ impl<'a> Stream<'a> {
         let must_take_in = terms.is_guarded && !defers;
         self.upload = Some(Box::new(Upload {
             intake,
-            received: 0,
             must_take_in,
             has_continued,
             trickling: None,
@@ -73,14 +72,10 @@ impl<'a> Stream<'a> {
     /// A body must be as long as its head says, since limits charge by that.
     fn note_upload(&mut self, bytes: usize, hub: &mut Hub) -> Result<(), Code> {
         let Some(upload) = &mut self.upload else { return Ok(()) };
-        upload.received += bytes as u64;
-        upload.intake.note_bytes(bytes, self.up.has_ended);
+        let received = upload.intake.note_bytes(bytes, self.up.has_ended);
         hub.client.chatter = hub.client.chatter.saturating_sub(u32::from(bytes > 0));
         match self.outline.declared_bytes {
-            Some(declared)
-                if upload.received > declared
-                    || self.up.has_ended && upload.received < declared =>
-            {
+            Some(declared) if received > declared || self.up.has_ended && received < declared => {
                 Err(Code::PROTOCOL)
             }
             _ => Ok(()),

@@ -65,7 +65,6 @@ pub(super) struct Asking<'a> {
 
 pub(super) struct Upload<'a> {
     pub(super) intake: Intake,
-    pub(super) received: u64,
     pub(super) must_take_in: bool,
     pub(super) has_continued: bool,
     pub(super) trickling: Option<TakingIn<'a>>,
