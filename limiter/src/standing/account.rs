@@ -40,7 +40,12 @@ impl Standings {
                 format!("it has no calm history, and sends about {:.1}/s", demand / DEMAND_MEMORY)
             }
         }];
-        let ban = history.conduct.ban(now).filter(|_| plan.behavior.action == Action::Ban);
+        // As its next request would find it.
+        let may_be_banned = plan.behavior.action == Action::Ban;
+        if !is_usual {
+            probe.conduct.believe_hearsay();
+        }
+        let ban = probe.conduct.ban(now).filter(|_| may_be_banned);
         let is_judged = self.pressure.is_on(now) && plan.behavior.action != Action::Disabled;
         let traits = match ban.is_some() || is_judged && !is_usual {
             true => history.conduct.last_judged(),
@@ -49,6 +54,8 @@ impl Standings {
         reasons.extend(traits.described().map(String::from));
         if ban.is_some() && traits.count() == 0 {
             reasons.push("another pod has banned it".into());
+        } else if ban.is_none() && may_be_banned && probe.conduct.is_accused(now) {
+            reasons.push("another pod has banned it, which holds here if it asks for more".into());
         }
         let class = match earned {
             _ if ban.is_some() || traits.count() > 0 => Class::Suspect,

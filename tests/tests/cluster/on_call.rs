@@ -22,11 +22,11 @@ fn weir(shop: &Shop, arguments: &[&str]) -> Result<String, String> {
     output(command.args(["--context", &setting("WEIR_TEST_CONTEXT"), "-n", &shop.namespace]), "")
 }
 
+/// Of three requests to each pod. The Service might send them all to one.
 fn served(shop: &Shop) -> u64 {
-    sum(&shop
-        .load(&["--rate", "6", "--seconds", "1", "--clients", "1", "--no-keep-alive"])
-        .collect::<Vec<_>>())
-    .0
+    let options = ["--rate", "3", "--seconds", "1", "--clients", "1", "--no-keep-alive"];
+    let ask = |address| shop.load_at(&format!("http://{address}:8080/"), &options);
+    sum(&shop.addresses().iter().flat_map(ask).collect::<Vec<_>>()).0
 }
 
 #[test]
@@ -55,9 +55,9 @@ fn top_and_explain_show_a_flood_and_block_and_unblock_act_on_it_within_rbac() {
     );
     flood.for_each(drop);
 
-    assert_eq!(served(&shop), 0);
     let explained = weir(&shop, &["explain", CLIENT]).unwrap();
     assert_eq!(explained.matches("`weir unblock` lifts that").count(), 2, "{explained}");
+    assert_eq!(served(&shop), 0);
     weir(&shop, &["unblock", CLIENT]).unwrap();
     assert_eq!(served(&shop), 6);
 

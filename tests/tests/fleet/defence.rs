@@ -39,6 +39,28 @@ fn a_ban_reaches_every_pod_within_half_a_second_and_pods_that_come_later() {
 }
 
 #[test]
+fn a_pod_explains_the_ban_of_another_before_the_client_comes_to_it() {
+    let (stranger, regular) = (1, 2);
+    let mut world = World::new(2, banning());
+    for _ in 0..5 {
+        assert!(world.passes(0, regular));
+        world.wait(1.0);
+    }
+    let length = Duration::from_secs(60);
+    let bans =
+        [stranger, regular].map(|client| Ban { client: tag(client), length, is_confirmed: false });
+    world.say(1, FromSidecar::News(News { bans: bans.into(), ..News::default() }));
+    world.wait(0.5);
+
+    for (client, class, is_held) in [(stranger, "suspect", true), (regular, "known", false)] {
+        let told = world.pods[&0].gate.explain(address(client).into(), world.now);
+        assert!(told.reasons[1].starts_with("another pod has banned it"), "{told:?}");
+        assert_eq!((&*told.class, told.banned_for_seconds.is_some()), (class, is_held));
+        assert_eq!(is_banned(&mut world, 0, client), is_held);
+    }
+}
+
+#[test]
 fn a_pod_that_starts_in_an_attack_serves_the_regulars_at_once() {
     use Attack::*;
     for attack in [Single, Botnet, Rotate, Pulse, Heavy, Sleeper, Mimic] {
