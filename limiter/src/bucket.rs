@@ -122,11 +122,13 @@ impl Bucket {
         self.0.load(Relaxed)
     }
 
+    #[inline(always)]
     pub(crate) fn take(&self, level: &Level, cost: Cost) -> Result<u64, Duration> {
         self.change(|mark| level.spend(mark, cost))
     }
 
     /// Returns the new mark.
+    #[inline(always)]
     pub(crate) fn change(
         &self,
         spend: impl Fn(u64) -> Result<u64, Duration>,

@@ -13,6 +13,12 @@ impl Cost {
     }
 
     pub fn requests(self) -> f64 {
+        // Nearly every request costs one, and is spared a division.
+        if self == Self::ONE { 1.0 } else { self.fraction() }
+    }
+
+    #[cold]
+    fn fraction(self) -> f64 {
         self.0 as f64 / 1e3
     }
 

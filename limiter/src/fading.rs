@@ -10,12 +10,21 @@ pub(crate) const NEARLY_NONE: f64 = 1e-12;
 pub(crate) fn fade(elapsed: f64, memory: f64) -> f64 {
     let share = elapsed * (1.0 / memory);
     // Requests mostly come close together, where the series is exact enough and far cheaper.
-    if share < 1e-3 { 1.0 - share } else { fade_far(share) }
+    if share < 0.01 { 1.0 - share } else { fade_far(share) }
+}
+
+/// The first terms of e to the power of minus `x`, in halves that do not wait for each other.
+#[inline(always)]
+fn series(x: f64) -> f64 {
+    let square = x * x;
+    1.0 - x + square * (0.5 - x * (1.0 / 6.0) + square * (1.0 / 24.0))
 }
 
 fn fade_far(share: f64) -> f64 {
     match share {
-        ..0.1 => 1.0 - share * (1.0 - share * (0.5 - share * (1.0 / 6.0 - share * (1.0 / 24.0)))),
+        ..0.1 => series(share),
+        // Within 0.02%.
+        ..4.0 => series(share * (1.0 / 16.0)).powi(16),
         50.0.. => 0.0,
         _ => (-share).exp(),
     }
@@ -51,5 +60,17 @@ impl Fading {
     pub(crate) fn add(&mut self, amount: f64, memory: f64, now: Moment) -> f64 {
         *self = Self { sum: self.sum(memory, now) + amount, at: now.max(self.at) };
         self.sum
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_fades_and_what_is_left_are_both_close_to_the_exponential() {
+        for share in (-60..=25).map(|step| 1.15f64.powi(step)) {
+            let (ours, exact) = (super::fade(share, 1.0), (-share).exp());
+            assert!((ours / exact - 1.0).abs() < 2e-4, "{share}");
+            assert!(((1.0 - ours) / (1.0 - exact) - 1.0).abs() < 5.1e-3, "{share}");
+        }
     }
 }

@@ -4,6 +4,22 @@
 pub(crate) const WAYS: usize = 8;
 const ONES: u64 = u64::from_ne_bytes([1; WAYS]);
 
+const CACHE_LINE: usize = 64;
+
+/// It begins a cache line, and so spans as few as it can.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub(crate) struct Set<T>(pub(crate) [T; WAYS]);
+
+/// Starts to bring `value` into the cache, and does not wait for it.
+#[inline(always)]
+pub(crate) fn prefetch<T>(value: &T) {
+    let start = std::ptr::from_ref(value).cast::<u8>();
+    for offset in (0..size_of::<T>()).step_by(CACHE_LINE) {
+        branches::prefetch_read_data::<_, 0>(start.wrapping_add(offset));
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Hints(pub(crate) u64);
 

@@ -124,11 +124,15 @@ impl Keyer {
         Ok(Self(parts))
     }
 
+    pub(crate) fn is_by_address(&self) -> bool {
+        matches!(self.0[..], [Part::Dimension(Dimension::Ip)])
+    }
+
     #[inline(always)]
     pub(crate) fn key(&self, request: &Request, identifier: &Identifier, seed: &Seed) -> HashedKey {
         let exact = match self.0[..] {
             [] => seed.slot(Tag::EVERYONE),
-            [Part::Dimension(Dimension::Ip)] => request.key.exact,
+            _ if self.is_by_address() => request.key.exact,
             _ => seed.slot(self.hash(request, identifier)),
         };
         HashedKey { exact, ..request.key }

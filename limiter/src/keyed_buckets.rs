@@ -1,40 +1,56 @@
 //! A bounded table of token buckets, one for each key.
 //!
-//! A slot is one atomic word of key and mark, so spending is lock-free and exact; only adding a
-//! key takes a lock. A full bucket is the same as no entry, so its slot can be reused, and no
-//! other slot ever is: a client in debt is not forgotten. A key that finds no slot spends from a
-//! bucket that it shares with its network.
+//! Spending swaps a slot's mark, so it is lock-free and exact; only adding a key takes a lock. A
+//! full bucket is the same as no entry, so its slot can be reused, and no other slot ever is: a
+//! client in debt is not forgotten. A key that finds no slot spends from a bucket that it shares
+//! with its network.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64, AtomicUsize,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use portable_atomic::AtomicU128;
 
 use crate::Cost;
 use crate::bucket::{Bucket, Level};
-use crate::hints::{Hints, WAYS};
+use crate::hints::{Hints, Set, WAYS, prefetch};
 use crate::key::{HashedKey, SHARED_CELLS};
 
 /// A tier is allocated when a key fits in none before it. At 17 bytes a slot: 22 MiB in all.
 const TIER_SLOTS: [usize; 6] = [1 << 9, 1 << 12, 1 << 15, 1 << 18, LARGE_SLOTS, LARGE_SLOTS];
+/// So many tiers stay in a core's cache.
+const NEAR_TIERS: usize = 2;
 const LARGE_SLOTS: usize = 1 << 19;
 /// For all tables together, since a plan can have many limits and a caller can choose some keys.
 const MAX_LARGE_TIERS: usize = 8;
 static LARGE_TIERS: AtomicUsize = AtomicUsize::new(0);
 
+/// The mark of a slot that has no key, or is getting a new one.
+const VACANT: u64 = 0;
+
+/// A new key comes with a higher mark, so a swap that was meant for the old key fails.
+#[derive(Debug, Default)]
+struct Slot {
+    key: AtomicU64,
+    mark: AtomicU64,
+}
+
 #[derive(Debug)]
 struct Tier {
     /// Each changes just after its slot, under `adding`.
     hints: Box<[AtomicU64]>,
-    sets: Box<[[AtomicU128; WAYS]]>,
+    sets: Box<[Set<Slot>]>,
     /// Each tier picks a set by other bits, so keys that crowd one spread out in the next.
     shift: u32,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct KeyedBuckets {
+    /// The first key's, for good. It is all that a limit with one key needs.
+    first: Slot,
     tiers: [OnceLock<Tier>; TIER_SLOTS.len()],
     shared: OnceLock<Box<[Bucket]>>,
     /// Keeps two threads from giving one key two slots.
@@ -42,12 +58,29 @@ pub(crate) struct KeyedBuckets {
     overflows: AtomicU64,
 }
 
-fn pack(key: u64, mark: u64) -> u128 {
-    u128::from(key) << 64 | u128::from(mark)
-}
+impl Slot {
+    /// Its key and its mark. If the mark still stands afterwards, they belong together.
+    #[inline(always)]
+    fn read(&self) -> Option<(u64, u64)> {
+        let mark = self.mark.load(Acquire);
+        (mark != VACANT).then(|| (self.key.load(Relaxed), mark))
+    }
 
-fn unpack(word: u128) -> (u64, u64) {
-    ((word >> 64) as u64, word as u64)
+    #[inline(always)]
+    fn mark_of(&self, key: u64) -> Option<(&AtomicU64, u64)> {
+        self.read().filter(|(own, _)| *own == key).map(|(_, mark)| (&self.mark, mark))
+    }
+
+    /// False unless its bucket was full. Only under `adding`.
+    fn reuse(&self, key: u64, mark: u64, level: &Level) -> bool {
+        let vacate = |old| level.is_full(old).then_some(VACANT);
+        let is_free = self.mark.try_update(Acquire, Relaxed, vacate).is_ok();
+        if is_free {
+            self.key.store(key, Relaxed);
+            self.mark.store(mark, Release);
+        }
+        is_free
+    }
 }
 
 fn zeroed<T: Default>(len: usize) -> Box<[T]> {
@@ -66,20 +99,16 @@ impl Tier {
     }
 
     #[inline(always)]
-    fn set(&self, key: u64) -> Option<(&AtomicU64, &[AtomicU128; WAYS])> {
+    fn set(&self, key: u64) -> Option<(&AtomicU64, &[Slot; WAYS])> {
         let set = (key >> self.shift) as usize & self.sets.len().wrapping_sub(1);
-        self.hints.get(set).zip(self.sets.get(set))
+        self.hints.get(set).zip(self.sets.get(set).map(|set| &set.0))
     }
 
     fn add(&self, key: u64, mark: u64, level: &Level) -> Option<()> {
         let (hints, slots) = self.set(key)?;
         let before = Hints(hints.load(Relaxed));
-        let way = before.unused().into_iter().chain(0..WAYS).find(|way| {
-            let (slot, new) = (&slots[*way], pack(key, mark));
-            let word = slot.load(Relaxed);
-            level.is_full(unpack(word).1)
-                && slot.compare_exchange(word, new, Relaxed, Relaxed).is_ok()
-        });
+        let mut ways = before.unused().into_iter().chain(0..WAYS);
+        let way = ways.find(|way| slots[*way].reuse(key, mark, level));
         way.map(|way| hints.store(before.with(way, key).0, Relaxed))
     }
 }
@@ -96,13 +125,28 @@ impl KeyedBuckets {
     }
 
     #[inline(always)]
-    fn find(&self, key: u64) -> Option<(&AtomicU128, u128)> {
+    pub(crate) fn outgrows_cache(&self) -> bool {
+        self.tiers[NEAR_TIERS].get().is_some()
+    }
+
+    #[inline(never)]
+    pub(crate) fn prefetch(&self, key: u64) {
+        for (hints, slots) in self.allocated().skip(NEAR_TIERS).filter_map(|tier| tier.set(key)) {
+            prefetch(hints);
+            prefetch(slots);
+        }
+    }
+
+    #[inline(always)]
+    fn find(&self, key: u64) -> Option<(&AtomicU64, u64)> {
+        if let Some(found) = self.first.mark_of(key) {
+            return Some(found);
+        }
         for tier in self.allocated() {
             let (hints, slots) = tier.set(key)?;
             for way in Hints(hints.load(Relaxed)).candidates(key) {
-                let word = slots[way].load(Relaxed);
-                if unpack(word).0 == key {
-                    return Some((&slots[way], word));
+                if let Some(found) = slots[way].mark_of(key) {
+                    return Some(found);
                 }
             }
         }
@@ -117,12 +161,12 @@ impl KeyedBuckets {
         change: impl Fn(u64) -> Result<u64, Duration>,
     ) -> Option<Result<u64, Duration>> {
         loop {
-            let (slot, word) = self.find(key)?;
-            let mark = match change(unpack(word).1) {
+            let (slot, before) = self.find(key)?;
+            let mark = match change(before) {
                 Ok(mark) => mark,
                 Err(wait) => return Some(Err(wait)),
             };
-            if slot.compare_exchange(word, pack(key, mark), Relaxed, Relaxed).is_ok() {
+            if slot.compare_exchange(before, mark, Relaxed, Relaxed).is_ok() {
                 return Some(Ok(mark));
             }
         }
@@ -130,6 +174,11 @@ impl KeyedBuckets {
 
     /// False when every slot that the key can take is in use.
     pub(crate) fn add(&self, key: u64, mark: u64, level: &Level) -> bool {
+        // A full bucket needs no slot, and its mark might not be higher than the one it replaced.
+        if level.is_full(mark) || self.first.read().is_none() && self.first.reuse(key, mark, level)
+        {
+            return true;
+        }
         let tiers = self.tiers.iter().enumerate().map_while(|(index, tier)| {
             tier.get().or_else(|| Tier::new(index).map(|new| tier.get_or_init(|| new)))
         });
@@ -182,7 +231,7 @@ impl KeyedBuckets {
 
     pub(crate) fn mark(&self, key: HashedKey) -> u64 {
         match self.find(key.exact) {
-            Some((_, word)) => unpack(word).1,
+            Some((_, mark)) => mark,
             None => self.shared_bucket(key).map_or(0, Bucket::mark),
         }
     }
@@ -197,11 +246,8 @@ impl KeyedBuckets {
 
     /// The keys whose buckets are not full, and by how much.
     pub(crate) fn spenders(&self, level: Level) -> impl Iterator<Item = (u64, Cost)> {
-        let entries = self
-            .allocated()
-            .flat_map(|tier| tier.sets.as_flattened())
-            .map(|slot| unpack(slot.load(Relaxed)));
-        entries
+        let sets = self.allocated().flat_map(|tier| &tier.sets);
+        (sets.flat_map(|set| &set.0).chain([&self.first]).filter_map(Slot::read))
             .filter(move |(_, mark)| !level.is_full(*mark))
             .map(move |(key, mark)| (key, level.spent(mark)))
     }

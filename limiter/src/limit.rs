@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use crate::fleet::stake::{Stake, Taken};
 use crate::fleet::{Draw, Shares};
 use crate::key::{HashedKey, Keyer};
+use crate::keyed_buckets::KeyedBuckets;
 use crate::matcher::Matcher;
 use crate::meter::{Meter, Reading};
 use crate::plan::{self, Mode, Scope, Tier};
@@ -70,6 +71,12 @@ impl Limit {
 
     pub(crate) fn set_shares(&self, shares: &Shares, now: Moment) {
         self.stake.iter().for_each(|stake| stake.lock().set_terms(&self.plan, shares, now));
+    }
+
+    /// Its table, if that has a bucket for each address.
+    pub(crate) fn buckets_by_address(&self) -> Option<Arc<KeyedBuckets>> {
+        let Meter::Buckets(_, table) = &self.meter else { return None };
+        self.keyer.is_by_address().then(|| table.clone())
     }
 
     fn stake(&self, say: Say) -> Option<&Mutex<Stake>> {
@@ -181,17 +188,13 @@ impl Limit {
     ) -> Option<Allowance> {
         let (count, seconds) = self.stated?;
         let remaining = (self.burst.saturating_sub(reading.spent).thousandths() / 1000) as u32;
-        other.is_none_or(|other| remaining < other.remaining).then(|| {
-            let refills_in = || reading.spent.requests() * self.seconds_per_request;
-            let reset = reading.falls_in.map_or_else(refills_in, |wait| wait.as_secs_f64());
-            Allowance {
-                limit: self.name.clone(),
-                count,
-                seconds,
-                remaining,
-                reset: (reset + 0.999) as u32,
-            }
-        })
+        if other.is_some_and(|other| other.remaining <= remaining) {
+            return None;
+        }
+        let refills_in = || reading.spent.requests() * self.seconds_per_request;
+        let reset =
+            (reading.falls_in.map_or_else(refills_in, |wait| wait.as_secs_f64()) + 0.999) as u32;
+        Some(Allowance { limit: self.name.clone(), count, seconds, remaining, reset })
     }
 
     pub(crate) fn table_fill(&self, now: Moment) -> Option<f64> {

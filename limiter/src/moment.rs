@@ -37,7 +37,7 @@ impl Moment {
 
     pub(crate) fn seconds_since(self, earlier: Self) -> f64 {
         // From a signed number it is one instruction.
-        self.nanos_since(earlier).min(i64::MAX as u64) as i64 as f64 * 1e-9
+        (self.0.wrapping_sub(earlier.0) as i64).max(0) as f64 * 1e-9
     }
 
     pub(crate) fn unix_seconds(self) -> u64 {

@@ -229,6 +229,7 @@ impl<T> Queue<T> {
         ticket
     }
 
+    #[inline(never)]
     pub(crate) fn remove(&mut self, ticket: Ticket) -> Option<T> {
         let waiting = self.waiting.remove(&ticket)?;
         self.room_taken -= waiting.room;

@@ -12,6 +12,7 @@ use crate::client::Identifier;
 use crate::fleet::stake::Taken;
 use crate::fleet::{Draw, Shares, TOTAL};
 use crate::key::HashedKey;
+use crate::keyed_buckets::KeyedBuckets;
 use crate::limit::{Limit, Say};
 use crate::meter::{Meter, Reading};
 use crate::networks::Networks;
@@ -33,6 +34,8 @@ struct Untuned {
     access: Networks<Access>,
     pardoned: Networks<()>,
     limits: Vec<Limit>,
+    /// The tables of those of `limits` that have a bucket for each address.
+    by_address: Vec<Arc<KeyedBuckets>>,
     routes: Vec<Route>,
     new_connections: Option<Meter>,
 }
@@ -94,12 +97,14 @@ impl Untuned {
                 now,
             )
         });
+        let limits: Vec<_> = limits.collect::<Result<_, _>>()?;
         let routes = plan.routes.iter().map(|route| Route::new(route, &plan.client.tiers));
         Ok(Self {
             identifier: Identifier::new(&plan.client)?,
             access: Networks::new(exempt.chain(deny)),
             pardoned: Networks::new(plan.pardoned.iter().map(|network| (*network, ()))),
-            limits: limits.collect::<Result<_, _>>()?,
+            by_address: limits.iter().filter_map(Limit::buckets_by_address).collect(),
+            limits,
             new_connections: plan.connections.rate_per_ip.map(|bucket| {
                 let old = previous.and_then(|previous| previous.new_connections.as_ref());
                 Meter::buckets(Refill::new(bucket.rate, bucket.burst, now), old, now)
@@ -225,6 +230,17 @@ impl Rules {
         Request::new(head, address, self.identifier().subscriber(address), &self.seed)
     }
 
+    /// Starts to fetch an address's buckets from tables too large for the cache. Says if there are any.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, address: HashedKey) -> bool {
+        let tables = &self.untuned.by_address;
+        let is_far = tables.iter().any(|table| table.outgrows_cache());
+        if is_far {
+            tables.iter().for_each(|table| table.prefetch(address.exact));
+        }
+        is_far
+    }
+
     pub(crate) fn access(&self, address: IpAddr) -> Option<Access> {
         self.untuned.access.get(address)
     }
@@ -242,7 +258,7 @@ impl Rules {
     #[inline(always)]
     pub(crate) fn refusal(&self, limit: &Limit, wait: Duration) -> Refusal {
         let reading = Reading { spent: limit.burst, falls_in: Some(wait) };
-        let allowance = self.tells().then(|| limit.allowance(reading, None)).flatten();
+        let allowance = if self.tells() { limit.allowance(reading, None) } else { None };
         Refusal { allowance, ..Refusal::new(Refuser::Limit(limit.name.clone()), wait) }
     }
 

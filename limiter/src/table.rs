@@ -1,6 +1,6 @@
 //! A bounded table that grows with use and, when full, forgets what is worth least.
 
-use crate::hints::{Hints, WAYS};
+use crate::hints::{Hints, Set, WAYS, prefetch};
 
 /// Shards grow one at a time, so that no request waits for the whole table to be copied.
 const SHARDS: usize = 64;
@@ -18,7 +18,7 @@ pub(crate) struct Table<T> {
 struct Shard<T> {
     /// Apart from the slots, so that they stay in the cache.
     hints: Vec<Hints>,
-    sets: Vec<[(u64, T); WAYS]>,
+    sets: Vec<Set<(u64, T)>>,
 }
 
 fn shard_of(key: u64) -> usize {
@@ -34,12 +34,12 @@ impl<T: Default> Shard<T> {
     #[inline(always)]
     fn find(&self, key: u64) -> Option<(usize, usize)> {
         let set = self.set_of(key);
-        let (hints, slots) = (self.hints.get(set)?, self.sets.get(set)?);
+        let (hints, slots) = (self.hints.get(set)?, &self.sets.get(set)?.0);
         hints.candidates(key).find(|way| slots[*way].0 == key).map(|way| (set, way))
     }
 
     fn put(&mut self, (set, way): (usize, usize), key: u64, value: T) {
-        (self.hints[set], self.sets[set][way]) = (self.hints[set].with(way, key), (key, value));
+        (self.hints[set], self.sets[set].0[way]) = (self.hints[set].with(way, key), (key, value));
     }
 
     fn unused(&self, key: u64) -> Option<(usize, usize)> {
@@ -52,7 +52,8 @@ impl<T: Default> Shard<T> {
         let count = (self.sets.len() * 2).max(1);
         let sets = std::iter::repeat_with(Default::default).take(count).collect();
         let old = std::mem::replace(self, Self { hints: vec![Hints::default(); count], sets });
-        for (key, value) in old.sets.into_iter().flatten().filter(|(key, _)| *key != 0) {
+        for (key, value) in old.sets.into_iter().flat_map(|set| set.0).filter(|(key, _)| *key != 0)
+        {
             if let Some(place) = self.unused(key) {
                 self.put(place, key, value);
             }
@@ -74,22 +75,30 @@ impl<T: Default> Table<T> {
     #[inline(always)]
     pub(crate) fn get(&self, key: u64) -> Option<&T> {
         let shard = &self.shards[shard_of(key)];
-        shard.find(key).map(|(set, way)| &shard.sets[set][way].1)
+        shard.find(key).map(|(set, way)| &shard.sets[set].0[way].1)
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, key: u64) -> Option<&mut T> {
         let shard = &mut self.shards[shard_of(key)];
-        shard.find(key).map(|(set, way)| &mut shard.sets[set][way].1)
+        shard.find(key).map(|(set, way)| &mut shard.sets[set].0[way].1)
+    }
+
+    /// All that [`Self::entry`] may read.
+    pub(crate) fn prefetch(&self, key: u64) {
+        let shard = &self.shards[shard_of(key)];
+        shard.hints.get(shard.set_of(key)).into_iter().for_each(prefetch);
+        shard.sets.get(shard.set_of(key)).into_iter().for_each(prefetch);
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        let slots = self.shards.iter().flat_map(|shard| shard.sets.as_flattened());
+        let slots = self.shards.iter().flat_map(|shard| &shard.sets).flat_map(|set| &set.0);
         slots.filter(|(key, _)| *key != 0).map(|(key, value)| (*key, value))
     }
 
     pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        let slots = self.shards.iter_mut().flat_map(|shard| shard.sets.as_flattened_mut());
+        let slots =
+            self.shards.iter_mut().flat_map(|shard| &mut shard.sets).flat_map(|set| &mut set.0);
         slots.map(|(_, value)| value)
     }
 
@@ -98,7 +107,7 @@ impl<T: Default> Table<T> {
     pub(crate) fn entry(&mut self, key: u64, worth: impl Fn(&T) -> f64) -> &mut T {
         let found = self.shards[shard_of(key)].find(key);
         let (set, way) = found.unwrap_or_else(|| self.make_room(key, worth));
-        &mut self.shards[shard_of(key)].sets[set][way].1
+        &mut self.shards[shard_of(key)].sets[set].0[way].1
     }
 
     #[inline(never)]
@@ -110,7 +119,9 @@ impl<T: Default> Table<T> {
                 break unused;
             }
             let (set, mut least) = (shard.set_of(key), (f64::INFINITY, 0));
-            for (way, (_, value)) in shard.sets.get(set).into_iter().flatten().enumerate() {
+            for (way, (_, value)) in
+                shard.sets.get(set).into_iter().flat_map(|set| &set.0).enumerate()
+            {
                 let worth = worth(value);
                 least = if worth < least.0 { (worth, way) } else { least };
             }

@@ -1,7 +1,7 @@
 //! What has become of one limit's requests. The request path keeps it with no lock.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use crate::{Class, Cost, PerClass};
 
@@ -13,8 +13,8 @@ pub(crate) struct Tally {
     refused: AtomicU64,
     shadowed: AtomicU64,
     by_class: [AtomicU64; Class::ALL.len()],
-    /// In thousandths, as are the next two.
-    consumed: AtomicU64,
+    /// What was consumed beyond one token for each spend. In thousandths, as are the next two.
+    surplus: AtomicI64,
     /// A refund must not make the count that was last shown go down.
     shown: AtomicU64,
     /// Refused requests too. It is kept only while other pods have a say.
@@ -45,6 +45,10 @@ pub struct LimitCounts {
     pub table_fill: Option<f64>,
 }
 
+fn signed(cost: Cost) -> i64 {
+    cost.thousandths().try_into().unwrap_or(i64::MAX)
+}
+
 impl Tally {
     pub(crate) fn note_refusal(&self, is_shadow: bool) {
         if is_shadow { &self.shadowed } else { &self.refused }.fetch_add(1, Relaxed);
@@ -55,8 +59,11 @@ impl Tally {
     }
 
     /// `spent` is how much of `burst` is gone after this spend.
+    #[inline(always)]
     pub(crate) fn note_spend(&self, cost: Cost, spent: Cost, burst: Cost) {
-        self.note_charge(cost);
+        if cost != Cost::ONE {
+            self.surplus.fetch_add(signed(cost) - signed(Cost::ONE), Relaxed);
+        }
         let is_over =
             |quarters| usize::from(spent.thousandths() > burst.thousandths() / 4 * quarters);
         let index = if is_over(1) == 0 { 0 } else { 1 + is_over(2) + is_over(3) };
@@ -67,15 +74,17 @@ impl Tally {
     }
 
     pub(crate) fn note_charge(&self, cost: Cost) {
-        self.consumed.fetch_add(cost.thousandths(), Relaxed);
+        self.surplus.fetch_add(signed(cost), Relaxed);
     }
 
     pub(crate) fn note_refund(&self, cost: Cost) {
-        self.consumed.update(Relaxed, Relaxed, |sum| sum.saturating_sub(cost.thousandths()));
+        self.surplus.fetch_sub(signed(cost), Relaxed);
     }
 
     pub(crate) fn counts(&self, name: Arc<str>) -> LimitCounts {
-        let consumed = self.consumed.load(Relaxed);
+        let burst_use = self.burst_use.each_ref().map(|count| count.load(Relaxed));
+        let ones = burst_use.iter().sum::<u64>().saturating_mul(Cost::ONE.thousandths());
+        let consumed = ones.saturating_add_signed(self.surplus.load(Relaxed));
         let consumed = self.shown.fetch_max(consumed, Relaxed).max(consumed);
         LimitCounts {
             name,
@@ -83,7 +92,7 @@ impl Tally {
             refused_by_class: PerClass(self.by_class.each_ref().map(|count| count.load(Relaxed))),
             shadowed: self.shadowed.load(Relaxed),
             consumed: Cost::from_thousandths(consumed).requests(),
-            burst_use: self.burst_use.each_ref().map(|count| count.load(Relaxed)),
+            burst_use,
             ran_dry: self.ran_dry.load(Relaxed),
             ..LimitCounts::default()
         }

@@ -37,7 +37,26 @@ pub(crate) enum Ruling {
     },
     /// Call [`Triage::park`] under the same lock.
     Wait(Place),
-    Refused(Refusal),
+    /// By a named limit.
+    Stopped(Stop, Setback),
+    Refused(Refuser, Setback),
+}
+
+/// What the pod's stages add to a refusal.
+#[derive(Clone, Copy)]
+pub(crate) struct Setback {
+    wait: Duration,
+    class: Class,
+    proof: Proof,
+    is_pressed: bool,
+}
+
+impl Setback {
+    #[inline(always)]
+    pub(crate) fn added_to(self, refusal: Refusal) -> Refusal {
+        let Self { wait, class, proof, is_pressed } = self;
+        Refusal { retry_after: refusal.retry_after.max(wait), class, proof, is_pressed, ..refusal }
+    }
 }
 
 pub(crate) struct Place {
@@ -177,16 +196,12 @@ impl<W> Triage<W> {
             rules.signals.has_urgent_news.store(true, Relaxed);
         }
 
-        let refusal = match (spent, assessed.sanction) {
+        let (by, wait) = match (spent, assessed.sanction) {
             (Err(stop), sanction) => {
-                let mut refusal = rules.refusal_at(stop);
-                refusal.retry_after = sanction.map_or(stop.wait, |wait| wait.max(stop.wait));
-                refusal
+                let wait = sanction.unwrap_or_default();
+                return Ruling::Stopped(stop, self.setback(wait, cost, standing.class, proof, now));
             }
-            (Ok(()), Some(wait)) => {
-                rules.refund(receipt);
-                Refusal::new(Refuser::Behavior, wait)
-            }
+            (Ok(()), Some(wait)) => (Refuser::Behavior, wait),
             (Ok(()), None) => {
                 self.pricing.demand.note(quote, standing.is_usual, is_pressed, now);
                 *match standing.class {
@@ -207,17 +222,18 @@ impl<W> Triage<W> {
                         });
                     }
                     Err(by) => {
-                        rules.refund(receipt);
                         self.note_lack_of_room(now);
-                        Refusal::new(by, Duration::ZERO)
+                        (by, Duration::ZERO)
                     }
                 }
             }
         };
-        Ruling::Refused(self.explain(refusal, cost, standing, proof, now))
+        rules.refund(receipt);
+        Ruling::Refused(by, self.setback(wait, cost, standing.class, proof, now))
     }
 
     /// The receipt comes with the rules that gave it.
+    #[inline(never)]
     pub(crate) fn park(
         &mut self,
         place: Place,
@@ -287,17 +303,17 @@ impl<W> Triage<W> {
         }
     }
 
-    /// Adds the caller's class, and a retry time that both of the pod's stages will honour too.
+    /// Counts a refusal, and lengthens its `wait` to one that both of the pod's stages will honour.
     #[inline(always)]
-    fn explain(
+    fn setback(
         &mut self,
-        refusal: Refusal,
+        wait: Duration,
         cost: Cost,
-        standing: Standing,
+        class: Class,
         proof: Proof,
         now: Moment,
-    ) -> Refusal {
-        self.refused[standing.class] += 1;
+    ) -> Setback {
+        self.refused[class] += 1;
         let (is_pressed, pace) = (self.standings.is_under_pressure(now), self.queue.pace());
         let tokens = self.rules.pod.as_ref().and_then(|pod| {
             let worst = Standing { class: Class::Suspect, ..Standing::default() };
@@ -315,14 +331,8 @@ impl<W> Triage<W> {
                 .map_or(Duration::ZERO, |owed| owed + pace.max_wait)
         });
         let queue = self.queue.wait_for_place(now).unwrap_or_default();
-        let turnover = if is_pressed { pace.max_wait + pace.deposit(cost) } else { Duration::ZERO };
-        Refusal {
-            retry_after: refusal.retry_after.max(tokens.unwrap_or_default()).max(queue + turnover),
-            class: standing.class,
-            proof,
-            is_pressed,
-            ..refusal
-        }
+        let queue = if is_pressed { queue + pace.max_wait + pace.deposit(cost) } else { queue };
+        Setback { wait: wait.max(tokens.unwrap_or_default()).max(queue), class, proof, is_pressed }
     }
 
     pub(crate) fn advance(
@@ -353,9 +363,9 @@ impl<W> Triage<W> {
                 },
             };
             self.note_lack_of_room(now);
-            let standing = Standing { class: parked.visit.class, ..Standing::default() };
-            let refusal = Refusal::new(Refuser::Queue, Duration::ZERO);
-            let refusal = self.explain(refusal, Cost::ONE, standing, parked.proof, now);
+            let setback =
+                self.setback(Duration::ZERO, Cost::ONE, parked.visit.class, parked.proof, now);
+            let refusal = setback.added_to(Refusal::new(Refuser::Queue, Duration::ZERO));
             resume(parked.waiter, parked.visit.client, Outcome::Refused(refusal));
         }
     }

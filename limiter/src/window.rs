@@ -207,6 +207,7 @@ impl KeyedWindows {
     }
 
     /// Returns the count with this one in it, and how long until it first falls.
+    #[inline(never)]
     pub(crate) fn take(
         &self,
         key: HashedKey,

@@ -21,6 +21,7 @@ use crate::triage::{Applicant, Ruling};
 use crate::verdict::Lesson;
 use crate::{Bill, Cost, Head, Moment, Refusal, Refuser, Verdict, Visit};
 
+#[cold]
 fn bill(
     rules: &Arc<Rules>,
     (index, route): (usize, &Route),
@@ -96,6 +97,10 @@ impl<W> Gate<W> {
             }
             None => {}
         }
+        // Asked for together, its buckets and its history take one wait for memory, not three.
+        if rules.prefetch(request.key) && rules.rate.is_some() {
+            self.triage.lock().standings.prefetch(request.key.exact);
+        }
         let is_known = |client| self.triage.lock().standings.is_known(client, now);
         let caller = self.callers.identify(rules, request, is_known, now);
         request.verified = caller.verified;
@@ -108,6 +113,7 @@ impl<W> Gate<W> {
                 now,
             );
         }
+        let url = rules.rate.map_or(0, |_| self.seed.url_hash(request.head));
         let route = rules.route(request);
         let configured = route.and_then(|(_, route)| route.cost(request));
         let is_long_lived = route.is_some_and(|(_, route)| route.plan.long_lived);
@@ -142,7 +148,6 @@ impl<W> Gate<W> {
             };
         }
 
-        let url = self.seed.url_hash(request.head);
         let is_proxy = proof < Proof::Solution && rules.identifier().trusts(request.address);
         let is_spared = is_proxy || rules.is_pardoned(request.address);
         let seen =
@@ -165,9 +170,13 @@ impl<W> Gate<W> {
                 let visit = visit(place.claim.standing.class, lesson(Release::default()), voucher);
                 Verdict::Queued(triage.park(place, waiter(), visit, (rules.clone(), receipt), now))
             }
-            Ruling::Refused(refusal) => {
+            Ruling::Stopped(stop, setback) => {
                 drop(triage);
-                self.refuse(rules, request, refusal, now)
+                self.refuse(rules, request, setback.added_to(rules.refusal_at(stop)), now)
+            }
+            Ruling::Refused(by, setback) => {
+                drop(triage);
+                self.refuse(rules, request, setback.added_to(Refusal::new(by, Duration::ZERO)), now)
             }
         }
     }

@@ -150,7 +150,10 @@ impl Pricing {
         let Some(route) = own.or_else(|| self.routes.get(UNSEEN)) else {
             return Quote { kind, ..Quote::fixed(Cost::ONE) };
         };
-        let current = price(route.latency / self.unit * MARKUP);
+        let marked_up = route.latency * MARKUP;
+        // The common case takes no division.
+        let is_dear = marked_up > ORDINARY * self.unit;
+        let current = if is_dear { price(marked_up / self.unit) } else { Cost::ONE };
         Quote { plain: Cost::ONE, calm: price(route.calm_cost), current, kind }
     }
 

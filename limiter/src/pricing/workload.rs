@@ -39,16 +39,18 @@ pub(crate) struct Workload {
     awaited_since: Option<Moment>,
 }
 
-/// Seconds, from the `unit` of calm latency.
-fn patience(unit: f64) -> f64 {
-    (40.0 * unit).max(1.0)
+/// Whether so many spans of patience have passed. One is 40 `unit`s of calm latency, or a second.
+#[inline(always)]
+fn has_outlasted(spans: u32, since: Moment, unit: f64, now: Moment) -> bool {
+    now.nanos_since(since) >= u64::from(spans) * 1_000_000_000
+        && now.seconds_since(since) >= f64::from(spans) * 40.0 * unit
 }
 
 impl Workload {
     /// Up to two.
+    #[inline(always)]
     fn rounds_past(&self, unit: f64, now: Moment) -> usize {
-        let elapsed = now.seconds_since(self.round_began);
-        usize::from(elapsed >= patience(unit)) + usize::from(elapsed >= 2.0 * patience(unit))
+        (1..=2).take_while(|spans| has_outlasted(*spans, self.round_began, unit, now)).count()
     }
 
     pub(super) fn count(&self, kind: Kind, unit: f64, now: Moment) -> u32 {
@@ -59,7 +61,8 @@ impl Workload {
     }
 
     pub(super) fn awaited(&self, unit: f64, now: Moment) -> Option<f64> {
-        Some(now.seconds_since(self.awaited_since?)).filter(|waited| *waited < patience(unit))
+        let since = self.awaited_since.filter(|since| !has_outlasted(1, *since, unit, now))?;
+        Some(now.seconds_since(since))
     }
 
     pub(super) fn is_congested(&self, unit: f64, now: Moment) -> bool {

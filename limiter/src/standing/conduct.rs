@@ -68,7 +68,12 @@ impl Share {
     pub(super) fn note(&mut self, holds: bool, memory: u8) {
         self.samples = (self.samples + 1).min(memory);
         let (old, new) = (i32::from(self.share), if holds { 255 } else { 0 });
-        self.share = (old + (new - old) / i32::from(self.samples)) as u8;
+        // Once it is full, the divisor is a constant and no division is done.
+        let step = match self.samples == memory {
+            true => (new - old) / i32::from(memory),
+            false => (new - old) / i32::from(self.samples),
+        };
+        self.share = (old + step) as u8;
     }
 
     pub(super) fn is_above(self, share: u8) -> bool {
@@ -114,8 +119,9 @@ impl Conduct {
         self.gaps = (self.gaps + 1).min(ENOUGH);
         let stray =
             if self.gaps == 1 { 0.0 } else { (seconds - self.gap).abs() + NEARLY_NONE as f32 };
-        self.stray += (stray - self.stray) / f32::from(self.gaps);
-        self.gap += (seconds - self.gap) / f32::from(self.gaps);
+        let step = 1.0 / f32::from(self.gaps);
+        self.stray += (stray - self.stray) * step;
+        self.gap += (seconds - self.gap) * step;
     }
 
     pub(super) fn note_url(&mut self, is_novel: bool) {

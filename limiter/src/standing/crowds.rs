@@ -2,6 +2,8 @@
 //!
 //! Counts are kept in fixed cells that keys share, so no number of keys takes more memory.
 
+use std::time::Duration;
+
 use crate::Moment;
 use crate::fading::{Fading, NEARLY_NONE};
 use crate::key::Looks;
@@ -16,9 +18,11 @@ const CROWDED: f64 = 0.25;
 const SMALLEST_CROWD: f64 = 40.0;
 /// A crowded fingerprint floods when its share of traffic is this many times its calm share.
 const SURGE: f64 = 4.0;
-/// Calm requests that are all fingerprinted. After them, one in `SAMPLE_EVERY` is.
+/// Calm requests that are all fingerprinted. After them one in `SAMPLE_EVERY` is, and in a very
+/// busy pod one each `SAMPLE_GAP`.
 const FIRST_SAMPLES: u64 = 256;
 const SAMPLE_EVERY: u64 = 16;
+const SAMPLE_GAP: Duration = Duration::from_millis(2);
 const HALVE_AT: u32 = 4096;
 
 #[derive(Debug)]
@@ -29,6 +33,7 @@ pub(super) struct Crowds {
     by_network: Box<[Fading]>,
     calm_requests: u64,
     calm_samples: u32,
+    next_sample: Moment,
     calm_by_fingerprint: Box<[u16]>,
     /// Tags of URLs that were served lately.
     urls: Box<[u16]>,
@@ -51,6 +56,7 @@ impl Default for Crowds {
             by_network: vec![Fading::default(); CELLS].into(),
             calm_requests: 0,
             calm_samples: 0,
+            next_sample: Moment::default(),
             calm_by_fingerprint: vec![0; CELLS].into(),
             urls: vec![0; URLS].into(),
             calm_novelty: 0.0,
@@ -64,13 +70,20 @@ fn url_slot(url: u64) -> (usize, u16) {
 
 impl Crowds {
     #[inline(always)]
-    pub(super) fn note_calm(&mut self, is_novel: bool, fingerprint: impl FnOnce() -> u64) {
+    pub(super) fn note_calm(
+        &mut self,
+        is_novel: bool,
+        fingerprint: impl FnOnce() -> u64,
+        now: Moment,
+    ) {
         self.calm_requests += 1;
         let step = 1.0 / self.calm_requests.min(FIRST_SAMPLES) as f64;
         self.calm_novelty += (if is_novel { 1.0 } else { NEARLY_NONE } - self.calm_novelty) * step;
-        if self.calm_requests > FIRST_SAMPLES && !self.calm_requests.is_multiple_of(SAMPLE_EVERY) {
+        let is_due = now >= self.next_sample && self.calm_requests.is_multiple_of(SAMPLE_EVERY);
+        if self.calm_requests > FIRST_SAMPLES && !is_due {
             return;
         }
+        self.next_sample = now + SAMPLE_GAP;
         self.calm_by_fingerprint[fingerprint() as usize % CELLS] += 1;
         self.calm_samples += 1;
         if self.calm_samples >= HALVE_AT {

@@ -65,8 +65,9 @@ pub(crate) struct Assessment {
 /// What a rank is worked out from.
 #[derive(Clone, Copy)]
 pub(crate) struct Merits {
-    /// Its client's demand, over what it is allowed.
-    excess: f64,
+    /// Its client's demand, and the most that would be in line.
+    demand: f64,
+    allowed: f64,
     /// A known client's age, and how much it was served.
     history: Option<(f64, f64)>,
     crowds: u8,
@@ -77,8 +78,8 @@ impl Merits {
         let seniority = self.history.map_or(0.0, |(age, served)| {
             SENIORITY * (rough_ln(age) + rough_ln(served.clamp(1.0, 10.0)) / 2.0)
         });
-        let rank =
-            rough_ln(self.excess.max(NOISE)) - seniority + f64::from(self.crowds) * CROWD_PENALTY;
+        let excess = self.demand / self.allowed;
+        let rank = rough_ln(excess.max(NOISE)) - seniority + f64::from(self.crowds) * CROWD_PENALTY;
         (rank * RANK_STEPS) as i32
     }
 }
@@ -179,6 +180,10 @@ impl Standings {
         self.clients.len()
     }
 
+    pub(crate) fn prefetch(&self, client: u64) {
+        self.clients.prefetch(client);
+    }
+
     pub(crate) fn is_known(&mut self, client: u64, now: Moment) -> bool {
         let calm = self.pressure.calm_time(now);
         self.clients.get(client).is_some_and(|history| history.earned(calm).is_some())
@@ -221,8 +226,8 @@ impl Standings {
         let allowed_rate = allowance.map_or(0.0, |allowance| allowance.rate);
         let weight = if allowance.is_some() { weight(cost) } else { cost.requests() };
         let demand = history.note_request(weight, allowed_rate, now);
-        let excess = demand / allowance.map_or(1.0, |allowance| allowance.burst);
-        let is_usual = allowance.is_some() && excess <= 1.0;
+        let allowed = allowance.map_or(1.0, |allowance| allowance.burst);
+        let is_usual = allowance.is_some() && demand <= allowed;
 
         let (mut class, lane) = match (seen.proof, earned) {
             (Proof::Verified, _) => (Class::Trusted, Lane::Proven),
@@ -237,7 +242,7 @@ impl Standings {
         let mut company = Company::default();
         // A flood's first requests come before the pressure, and must not pass for calm ones.
         if !is_pressed && is_in_lull {
-            self.crowds.note_calm(is_novel, || (seen.looks)().fingerprint);
+            self.crowds.note_calm(is_novel, || (seen.looks)().fingerprint, now);
         } else if is_pressed && class == Class::Unknown && is_judged {
             company = self.crowds.note_stranger((seen.looks)(), pod_rate, now);
         }
@@ -269,7 +274,8 @@ impl Standings {
             class = Class::Suspect;
         }
         let merits = Merits {
-            excess,
+            demand,
+            allowed,
             history: earned.map(|earned| (earned.age, earned.served)),
             crowds: company.crowds,
         };

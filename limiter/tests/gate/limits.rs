@@ -1,6 +1,7 @@
 //! Stage 1.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use weir_limiter::plan::Dimension::{Fingerprint, Ip, Path, Session};
 use weir_limiter::plan::{self, Algorithm, Grpc, Key, Limit, Match, Mode};
@@ -273,4 +274,30 @@ fn threads_share_buckets_exactly() {
         [(); 4].map(|()| scope.spawn(spend)).map(|thread| thread.join().unwrap())
     });
     assert_eq!(admitted.iter().sum::<usize>(), 30_000);
+}
+
+#[test]
+fn threads_stay_exact_while_new_keys_take_the_slots_of_full_buckets() {
+    const KEYS: u32 = 400;
+    let plan = Plan { limits: vec![limit("a", &[Ip], 2.0, 1.0)], ..Plan::default() };
+    let gate: Gate<()> = Gate::new(Arc::new(plan), SEED, START).unwrap();
+    let (rounds, in_step) = (500, std::sync::Barrier::new(2));
+    // Half of a round's keys had slots in the last. One thread begins with those, and one ends.
+    let spend = |first: u32| {
+        let (head, mut admitted) = (head("/", &[]), 0);
+        for round in 0..rounds {
+            in_step.wait();
+            let now = START + Duration::from_secs(2 * u64::from(round));
+            for key in (0..2 * KEYS).map(|step| round * KEYS / 2 + (first + step) % KEYS) {
+                let verdict = gate.admit(&head, address(key), now, || ());
+                admitted += u32::from(matches!(verdict, Verdict::Admitted(_)));
+            }
+        }
+        admitted
+    };
+    let admitted = std::thread::scope(|scope| {
+        let threads = [0, KEYS / 2].map(|first| scope.spawn(move || spend(first)));
+        threads.map(|thread| thread.join().unwrap())
+    });
+    assert_eq!(admitted.iter().sum::<u32>(), rounds * KEYS * 2);
 }
