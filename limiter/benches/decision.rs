@@ -11,11 +11,42 @@ use std::time::{Duration, Instant};
 
 use http::{HeaderMap, StatusCode};
 use httparse::Header;
+use weir_limiter::fleet::Shares;
 use weir_limiter::plan::{Dimension, Headers, Key, LeakyBucket, Limit, Pacing, Scope, TokenBucket};
-use weir_limiter::{Answer, Gate, Head, Moment, Plan, RawHead, Seed, Verdict};
+use weir_limiter::{Answer, Gate, Head, Moment, Outcome, Plan, RawHead, Seed, Verdict};
 
 const BATCH: u32 = 32;
 const ROUND: u32 = 1 << 20;
+
+const TERSE: &[(&str, &str)] = &[("Host", "shop"), ("Accept", "*/*")];
+const BROWSER: &[(&str, &str)] = &[
+    ("Host", "shop.example.com"),
+    ("Connection", "keep-alive"),
+    ("sec-ch-ua", r#""Chromium";v="140", "Not=A?Brand";v="24""#),
+    ("sec-ch-ua-mobile", "?0"),
+    ("sec-ch-ua-platform", r#""Linux""#),
+    ("Upgrade-Insecure-Requests", "1"),
+    ("User-Agent", "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 Chrome/140.0 Safari/537.36"),
+    ("Accept", "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"),
+    ("Sec-Fetch-Site", "none"),
+    ("Sec-Fetch-Mode", "navigate"),
+    ("Sec-Fetch-Dest", "document"),
+    ("Accept-Encoding", "gzip, deflate, br, zstd"),
+    ("Accept-Language", "en-US,en;q=0.9"),
+];
+
+/// Its clients take turns, at 100,000 requests a second in all.
+struct Case {
+    plan: Plan,
+    clients: u32,
+    fields: &'static [(&'static str, &'static str)],
+    /// Zero with no operator.
+    pods: u32,
+}
+
+fn case(plan: Plan, clients: u32) -> Case {
+    Case { plan, clients, fields: TERSE, pods: 0 }
+}
 
 fn plan(per_ip: f64, burst: f64) -> Plan {
     let limit = |name: &str, per: &[Dimension], count, burst| Limit {
@@ -45,17 +76,25 @@ fn limits_alone(plan: Plan) -> Plan {
     Plan { token_bucket: None, leaky_bucket: None, ..plan }
 }
 
+/// For a pod that can serve a fiftieth of the load.
+fn small(mut plan: Plan) -> Plan {
+    plan.token_bucket = Some(TokenBucket { rate: 2200.0, burst: 4000.0 });
+    plan.leaky_bucket.iter_mut().for_each(|queue| queue.rate = 2000.0);
+    plan
+}
+
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
 
 /// Nanoseconds for a decision, and for taking in the answer. Also the share that was admitted.
-fn measure(plan: Plan, clients: u32) -> (f64, f64, f64) {
+fn measure(Case { plan, clients, fields, pods }: Case) -> (f64, f64, f64) {
     let mut now = Moment::from_nanos(1_800_000_000 * 1_000_000_000);
     let gate = Gate::<()>::new(Arc::new(plan), Seed(*b"not very secret!"), now).unwrap();
+    gate.set_shares(Shares { pods, ..Shares::default() }, now);
     let fields =
-        [Header { name: "Host", value: b"shop" }, Header { name: "Accept", value: b"*/*" }];
+        Vec::from_iter(fields.iter().map(|(name, value)| Header { name, value: value.as_bytes() }));
     let head = RawHead { method: "GET", path: "/catalog/books", query: None, fields: &fields };
     let answer = Answer { status: StatusCode::OK, headers: &HeaderMap::new() };
     let (mut visits, mut admitted) = (Vec::with_capacity(BATCH as usize), 0);
@@ -72,10 +111,16 @@ fn measure(plan: Plan, clients: u32) -> (f64, f64, f64) {
                 match gate.admit(Head::Raw(black_box(&head)), peer, now, || ()) {
                     Verdict::Admitted(visit) => visits.push(visit),
                     Verdict::Refused(refusal) => drop(black_box(refusal)),
-                    other => panic!("{other:?}"),
+                    Verdict::Queued(_) => {}
+                    Verdict::Unmetered => panic!("the plan limits nothing"),
                 }
             }
             let decided = Instant::now();
+            gate.advance(now, |(), outcome| {
+                if let Outcome::Admitted(visit) = outcome {
+                    visits.push(visit);
+                }
+            });
             admitted += visits.len();
             visits.drain(..).for_each(|visit| _ = gate.finish(visit, Some(answer), now));
             (deciding, finishing) = (deciding + (decided - began), finishing + decided.elapsed());
@@ -96,17 +141,20 @@ fn main() {
         began.elapsed().as_nanos() as f64 / f64::from(ROUND)
     );
     println!("| Case | Decision | Taking in the answer | Admitted |\n|---|---|---|---|");
-    for (case, plan, clients) in [
-        ("64 clients, admitted", plan(1e5, 1e5), 64),
-        ("64 clients, refused", plan(1e-3, 1.0), 64),
-        ("a million clients, none with a full bucket", plan(0.05, 1e4), 1_000_000),
-        ("64 clients, named limits alone", limits_alone(plan(1e5, 1e5)), 64),
-        ("a million clients, named limits alone", limits_alone(plan(0.05, 1e4)), 1_000_000),
+    let (ample, slow) = (|| plan(1e5, 1e5), || plan(0.05, 1e4));
+    for (name, case) in [
+        ("64 clients, admitted", case(ample(), 64)),
+        ("64 clients, refused", case(plan(1e-3, 1.0), 64)),
+        ("a million clients, none with a full bucket", case(slow(), 1_000_000)),
+        ("64 clients, one of four pods", Case { pods: 4, ..case(ample(), 64) }),
+        ("a flood of 10,000 browsers", Case { fields: BROWSER, ..case(small(ample()), 10_000) }),
+        ("64 clients, named limits alone", case(limits_alone(ample()), 64)),
+        ("a million clients, named limits alone", case(limits_alone(slow()), 1_000_000)),
     ] {
-        if !wanted.iter().all(|word| case.contains(word)) {
+        if !wanted.iter().all(|word| name.contains(word)) {
             continue;
         }
-        let (deciding, finishing, admitted) = measure(plan, clients);
-        println!("| {case} | {deciding:.0} ns | {finishing:.0} ns | {:.0}% |", admitted * 100.0);
+        let (deciding, finishing, admitted) = measure(case);
+        println!("| {name} | {deciding:.0} ns | {finishing:.0} ns | {:.0}% |", admitted * 100.0);
     }
 }

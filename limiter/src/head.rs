@@ -3,6 +3,7 @@
 use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderName, Version};
+use smallvec::SmallVec;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Head<'a> {
@@ -96,21 +97,54 @@ impl<'a> Head<'a> {
         }
     }
 
-    /// Each name once and in lower case, in the order in which they first came.
-    pub(crate) fn for_each_name(self, mut act: impl FnMut(&[u8])) {
-        let fields = match self {
-            Self::Parsed(parts) => return parts.headers.keys().for_each(|name| act(name.as_ref())),
-            Self::Raw(raw) => &raw.fields[raw.pseudo_fields().count()..],
-        };
-        for (index, field) in fields.iter().enumerate() {
-            if !fields[..index].iter().any(|earlier| earlier.name.eq_ignore_ascii_case(field.name))
-            {
-                let mut lower = smallvec::SmallVec::<[u8; 64]>::from_slice(field.name.as_bytes());
-                lower.make_ascii_lowercase();
-                act(&lower);
+    /// The lines of one header come in their order, though not always together.
+    #[inline(always)]
+    pub(crate) fn for_each_field(self, mut act: impl FnMut(&'a [u8], &'a [u8])) {
+        match self {
+            Self::Parsed(parts) => {
+                parts.headers.iter().for_each(|(name, value)| act(name.as_ref(), value.as_bytes()))
+            }
+            Self::Raw(raw) => {
+                let fields = raw.fields.iter().skip(raw.pseudo_fields().count());
+                fields.for_each(|field| act(field.name.as_bytes(), field.value))
             }
         }
     }
+
+    /// Each name once and in lower case, in the order in which they first came.
+    pub(crate) fn for_each_name(self, mut act: impl FnMut(&[u8])) {
+        // Sorted, or a head with hundreds of fields would take a comparison for each pair.
+        let mut seen = SmallVec::<[(u64, &[u8]); 32]>::new();
+        self.for_each_field(|name, _| {
+            let hash = name_hash(name);
+            let order = |(other_hash, other): &(u64, &[u8])| {
+                other_hash.cmp(&hash).then_with(|| lowered(other).cmp(lowered(name)))
+            };
+            if let Err(place) = seen.binary_search_by(order) {
+                seen.insert(place, (hash, name));
+                act(&SmallVec::<[u8; 64]>::from_iter(lowered(name)));
+            }
+        });
+    }
+}
+
+fn lowered(name: &[u8]) -> impl Iterator<Item = u8> {
+    name.iter().map(u8::to_ascii_lowercase)
+}
+
+/// The same for a header's name in any case. Anyone can make two collide.
+#[inline(always)]
+pub(crate) fn name_hash(name: &[u8]) -> u64 {
+    const LOWER_CASE: u64 = u64::from_ne_bytes([0x20; 8]);
+    let mix = |hash: u64, word: u64| {
+        (hash.rotate_left(29) ^ (word | LOWER_CASE)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    };
+    let last = match name.last_chunk() {
+        Some(last) => u64::from_le_bytes(*last),
+        None => name.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)),
+    };
+    let words = name.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+    mix(words.fold(name.len() as u64, mix), last)
 }
 
 enum Values<'a, 'n> {

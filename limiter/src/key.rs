@@ -4,10 +4,10 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::net::IpAddr;
 
 use http::HeaderName;
-use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, USER_AGENT};
 use siphasher::sip::SipHasher13;
 
 use crate::client::{Identifier, header_name};
+use crate::looks::{IDENTIFYING, VARYING};
 use crate::plan::{Dimension, Key};
 use crate::request::Request;
 use crate::{Head, PlanError, Tag};
@@ -29,7 +29,7 @@ fn fold(x: u64) -> u64 {
 pub struct Seed(pub [u8; 16]);
 
 impl Seed {
-    pub(crate) fn hasher(&self) -> SipHasher13 {
+    fn hasher(&self) -> SipHasher13 {
         SipHasher13::new_with_key(&self.0)
     }
 
@@ -40,12 +40,16 @@ impl Seed {
         hasher.finish().max(1)
     }
 
-    /// It is not one to stake anything on, but a collision costs nobody their standing.
+    /// Not one to stake anything on. It is for where a collision costs nobody their standing.
+    #[inline(always)]
+    pub(crate) fn quick_hasher(&self) -> impl Hasher + use<> {
+        let [(low, factor), (high, _), _] = self.rounds(FACTORS);
+        foldhash::quality::FixedState::with_seed(low.wrapping_mul(factor) ^ high).build_hasher()
+    }
+
     #[inline(always)]
     pub(crate) fn url_hash(&self, head: Head) -> u64 {
-        let [(low, factor), (high, _), _] = self.rounds(FACTORS);
-        let state = foldhash::quality::FixedState::with_seed(low.wrapping_mul(factor) ^ high);
-        let mut hasher = state.build_hasher();
+        let mut hasher = self.quick_hasher();
         hasher.write(head.method().as_bytes());
         hasher.write(head.path().as_bytes());
         head.query().iter().for_each(|query| hasher.write(query.as_bytes()));
@@ -70,7 +74,7 @@ impl Seed {
     }
 
     /// Multiply-shift with a secret odd factor is a universal hash, and nearly free. Use its high bits.
-    fn scatter(&self, number: u64) -> u64 {
+    pub(crate) fn scatter(&self, number: u64) -> u64 {
         number.wrapping_mul(u128::from_le_bytes(self.0) as u64 | 1)
     }
 }
@@ -176,25 +180,6 @@ impl Keyer {
     }
 }
 
-/// Hashes of what a request may have in common with a flood.
-pub(crate) struct Looks {
-    pub(crate) fingerprint: u64,
-    /// The client's /16 or /32.
-    pub(crate) network: u64,
-}
-
-impl Looks {
-    pub(crate) fn of(request: &Request, seed: &Seed) -> Self {
-        let mut hasher = seed.hasher();
-        write_fingerprint(request, &mut hasher);
-        let network = match request.address {
-            IpAddr::V4(address) => address.to_bits() >> 16,
-            IpAddr::V6(address) => (address.to_bits() >> 96) as u32,
-        };
-        Self { fingerprint: hasher.finish(), network: seed.hash(network) }
-    }
-}
-
 fn write_text(text: &[u8], hasher: &mut impl Hasher) {
     hasher.write_u8(0);
     hasher.write_u64(text.len() as u64);
@@ -211,14 +196,14 @@ fn write_address(address: IpAddr, hasher: &mut impl Hasher) {
     }
 }
 
-/// What a client's software sends alike on every request: its header order and identifying values.
+/// A [`Fingerprint`](Dimension::Fingerprint) as part of a tag, which every pod must hash alike.
 fn write_fingerprint(request: &Request, hasher: &mut impl Hasher) {
     request.head.for_each_name(|name| {
-        if !matches!(name, b"cookie" | b"referer") {
+        if !VARYING.iter().any(|varying| varying.as_bytes() == name) {
             write_text(name, hasher);
         }
     });
-    for name in [USER_AGENT, ACCEPT_LANGUAGE, ACCEPT_ENCODING] {
-        write_text(request.header(&name).unwrap_or_default(), hasher);
+    for name in IDENTIFYING {
+        write_text(request.header(&HeaderName::from_static(name)).unwrap_or_default(), hasher);
     }
 }

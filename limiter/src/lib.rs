@@ -20,6 +20,7 @@ mod key;
 mod keyed_buckets;
 mod lanes;
 mod limit;
+mod looks;
 mod matcher;
 mod meter;
 mod moment;

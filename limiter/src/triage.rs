@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::class::{Class, PerClass, Standing};
 use crate::fleet::Demand;
-use crate::key::Looks;
+use crate::looks::Looks;
 use crate::pace::Pace;
 use crate::plan::{Mode, Priority};
 use crate::pricing::{Pricing, Quote, Release};

@@ -3,8 +3,9 @@
 //! Each key has a *floor* here: half of an even share of the rate. What fits in it is light, and is
 //! let through whatever other pods say, so no liar can starve a caller. The rest is reported.
 
-use std::collections::HashMap;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 use super::{Shares, has_long_memory, is_quota};
 use crate::bucket::Refill;
@@ -79,7 +80,7 @@ impl Stake {
             guaranteed: Cost::default(),
             pace: Refill::new(limit.per_second(), limit.burst, now),
             entries: Table::new(MAX_KEYS),
-            pending: HashMap::new(),
+            pending: HashMap::default(),
         }
     }
 
@@ -124,13 +125,15 @@ impl Stake {
         is_exact: bool,
         now: Moment,
     ) -> Result<Taken, Duration> {
-        if let Some(entry) = self.entries.get(key).filter(|entry| now < entry.refused_until) {
-            return Err(entry.refused_until.since(now));
-        }
+        let refusal = |entry: &Entry| match now < entry.refused_until {
+            true => Err(entry.refused_until.since(now)),
+            false => Ok(Taken::default()),
+        };
         if !self.has_peers {
-            return Ok(Taken::default());
+            return self.entries.get(key).map_or(Ok(Taken::default()), refusal);
         }
         let entry = entry(&mut self.entries, self.floor, key, now);
+        refusal(entry)?;
         let floor = self.floor.map(|floor| floor.at(now).spend(entry.floor, cost));
         let is_light = matches!(floor, Some(Ok(_)));
         let is_free =

@@ -10,7 +10,7 @@ use super::Gate;
 use crate::caller::Caller;
 use crate::class::Class;
 use crate::fleet::store::Voucher;
-use crate::key::Looks;
+use crate::looks::Looks;
 use crate::plan::{Mode, When};
 use crate::pricing::{Quote, Release, RouteKeys};
 use crate::request::Request;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::Moment;
 use crate::fading::{Fading, NEARLY_NONE};
-use crate::key::Looks;
+use crate::looks::Looks;
 
 const CELLS: usize = 1024;
 const URLS: usize = 1 << 14;

@@ -14,7 +14,7 @@ use self::crowds::{Company, Crowds};
 use self::history::{Allowance, DEMAND_MEMORY, History, KNOWN_AFTER};
 use self::pressure::Pressure;
 use crate::class::{Class, Lane, RANK_STEPS, Standing};
-use crate::key::Looks;
+use crate::looks::Looks;
 use crate::plan::{Action, Mode};
 use crate::table::Table;
 use crate::{Cost, Moment, Plan};

@@ -11,3 +11,4 @@ mod limits;
 mod properties;
 mod queue;
 mod rig;
+mod tags;
