@@ -32,8 +32,11 @@ fn real_users_add_pods_a_botnet_adds_one_at_most_and_both_are_given_back() {
     );
     let ask =
         |extra: &[&str]| output(kubectl(&shop.namespace, &["get", "--raw", &path]).args(extra), "");
-    let answer: Value = serde_json::from_str(&eventually("the metric", || ask(&[]))).unwrap();
-    assert_eq!(answer["items"][0]["metricLabels"]["policy"], "shop");
+    // The list is empty until the pod's first report under the policy.
+    eventually("the metric", || {
+        let answer: Value = serde_json::from_str(&ask(&[])?).unwrap();
+        check(answer["items"][0]["metricLabels"]["policy"] == "shop", answer)
+    });
     assert!(ask(&["--as", "nobody"]).unwrap_err().contains("orbidden"));
     // The API server's own proxy comes to the port with no proof of a user.
     let around = format!("/api/v1/namespaces/{SYSTEM}/services/https:{OPERATOR}:9445/proxy{path}");
