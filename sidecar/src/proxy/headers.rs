@@ -2,6 +2,7 @@
 
 use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TRANSFER_ENCODING, UPGRADE};
 use http::request::Parts;
+use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, Version};
 
 pub(super) const TWO_HOSTS: &str = "The request has more than one Host.";
@@ -56,6 +57,10 @@ pub(super) fn expects_continue(head: &Parts) -> bool {
 /// Says whether the request asks for an upgrade that may be tunnelled.
 pub(super) fn prepare_request(head: &mut Parts, peer: &str) -> bool {
     let headers = &mut head.headers;
+    // Limits went by the host of an absolute target, and some apps go by this. RFC 9112, 3.2.2.
+    if let Some(host) = head.uri.authority().and_then(as_host) {
+        headers.insert(HOST, host);
+    }
     // Every request in an h2c tunnel would escape the limits.
     let may_upgrade = tokens(headers, CONNECTION)
         .any(|token| token.eq_ignore_ascii_case(b"upgrade"))
@@ -75,6 +80,10 @@ pub(super) fn prepare_request(head: &mut Parts, peer: &str) -> bool {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(UPGRADE, protocols);
     true
+}
+
+fn as_host(authority: &Authority) -> Option<HeaderValue> {
+    HeaderValue::from_str(authority.as_str().rsplit('@').next()?).ok()
 }
 
 /// As one line, since some apps refuse a second.

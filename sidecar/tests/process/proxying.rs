@@ -29,6 +29,13 @@ fn a_request_arrives_as_sent_but_for_hop_by_hop_headers_and_the_peer() {
 }
 
 #[test]
+fn the_app_is_shown_the_host_that_limits_saw() {
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    let _client = sidecar.send("GET http://me@blog:81/a HTTP/1.1\r\nHost: shop\r\n\r\n");
+    assert_eq!(header(&app.accept().head(), "host"), Some("blog:81"));
+}
+
+#[test]
 fn bodies_stream_in_both_directions() {
     let (sidecar, app) = Sidecar::with_app(ROOMY);
     let mut client =

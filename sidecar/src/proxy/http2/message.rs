@@ -171,9 +171,16 @@ pub(super) fn write_request(
 ) {
     // As one line, since some apps refuse a second.
     let mut chain = SmallVec::<[u8; 128]>::new();
+    let mut authority: &[u8] = b"";
     for field in fields.iter() {
         match field.name {
             b":path" => Field { value: without_fragment(field.value), ..field }.write(out),
+            b":authority" => {
+                authority = field.value;
+                field.write(out)
+            }
+            // Limits went by the authority, and some apps go by this.
+            b"host" if !authority.is_empty() => Field { value: authority, ..field }.write(out),
             b"x-forwarded-for" if field.value.is_empty() => {}
             b"x-forwarded-for" => {
                 [field.value, b", "].iter().for_each(|piece| chain.extend_from_slice(piece))

@@ -73,6 +73,19 @@ fn limits_see_the_authority_and_each_cookie_and_a_refusal_never_waits_for_a_wind
 }
 
 #[test]
+fn the_app_is_shown_the_host_that_limits_saw() {
+    let (sidecar, app) = Sidecar::with_app(ROOMY);
+    let with_host_alone = ":method GET|:scheme http|:path /|host shop";
+    let with_both = ":method GET|:scheme http|:authority blog|:path /|host shop";
+    let mut client = Peer::asking(&sidecar, END, with_host_alone);
+    let mut app = Peer::app(&app, &[]);
+    assert!(app.expect(HEADERS, 1).holds("shop"));
+    client.send(head(3, END, with_both));
+    let request = app.expect(HEADERS, 3);
+    assert!(request.holds("blog") && !request.holds("shop"), "{request:?}");
+}
+
+#[test]
 fn a_stream_waits_in_the_queue_and_a_reset_frees_its_place_there_and_in_the_app() {
     let (sidecar, app) = Sidecar::with_app(
         "capacity: {perPod: 1000/s, concurrency: 1}\nleakyBucket: {maxWait: 60s}",
