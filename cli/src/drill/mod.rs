@@ -17,9 +17,6 @@ pub use self::play::{Result as Played, play};
 use crate::output::{Format, progress};
 use crate::target::{self, MAX_RATE};
 
-/// Seconds that the drill may lag behind its schedule before its figures are in doubt.
-const TOLERABLE_LAG: f64 = 0.25;
-
 /// Each client has a made-up address in a header, so the target must list this machine in
 /// client.trustedProxies.
 #[derive(clap::Args)]
@@ -166,7 +163,7 @@ pub(crate) async fn run(options: Options, format: Format) -> Result<()> {
         if format == Format::Table {
             bar.suspend(|| writeln!(out, "{}", row(&played)))?;
         }
-        if played.lag_seconds > TOLERABLE_LAG {
+        if played.fell_behind() {
             eprintln!(
                 "warning: the drill fell {:.1} s behind its schedule, and that counts as latency",
                 played.lag_seconds

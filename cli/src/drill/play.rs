@@ -28,6 +28,8 @@ const SOLVING: Duration = Duration::from_secs(1);
 /// The regulars' latest requests that an abort is judged by: a second's worth, and at least this.
 const FEWEST_WATCHED: usize = 20;
 const MAX_PAGE_BYTES: usize = 16 << 10;
+/// Seconds that the drill may lag behind its schedule before its figures are in doubt.
+const TOLERABLE_LAG: f64 = 0.25;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,6 +41,13 @@ pub struct Result {
     pub aborted_at: Option<f64>,
     /// The furthest that sending fell behind.
     pub lag_seconds: f64,
+}
+
+impl Result {
+    /// If so, the figures tell of the machine that sent the load, and not only of the target.
+    pub fn fell_behind(&self) -> bool {
+        self.lag_seconds > TOLERABLE_LAG
+    }
 }
 
 struct Stage {

@@ -8,13 +8,14 @@ mod plot;
 use std::process::ExitCode;
 
 use clap::ValueEnum;
-use weir_drill::{Attack, Scenario, Site, Summary};
+use weir::drill::Played;
+use weir_drill::{Attack, Scenario, Site};
 use weir_tests::programs::{Listening, act_as_asked};
 
 const PROXIES: [&str; 3] = ["nginx", "HAProxy", "Weir"];
 const POLICY: &str = "capacity: {perPod: 1000/s}, client: {trustedProxies: [127.0.0.1]}";
 
-fn measure(proxy: &str, scenario: &Scenario, policy: &str) -> Summary {
+fn measure(proxy: &str, scenario: &Scenario, policy: &str) -> Played {
     let folder = tempfile::tempdir().unwrap();
     let app = Listening::sample_app(&["--workers", "10", "--latency", "10ms"]);
     let peer = |program, flags, template| {
@@ -32,10 +33,14 @@ fn measure(proxy: &str, scenario: &Scenario, policy: &str) -> Summary {
         address_header: "x-forwarded-for".parse().unwrap(),
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(weir::drill::play(scenario, &site, 0.0)).summary
+    runtime.block_on(weir::drill::play(scenario, &site, 0.0))
 }
 
-fn cell(seen: &Summary) -> String {
+fn cell(played: &Played) -> String {
+    if played.fell_behind() {
+        return format!("void: the load fell {:.1} s behind", played.lag_seconds);
+    }
+    let seen = &played.summary;
     let [regulars, newcomers] =
         [seen.regulars, seen.newcomers].map(|role| role.served_percent.unwrap());
     format!("{regulars:.1} / {newcomers:.1}, {:.0} ms", seen.regulars.p95_ms.unwrap_or(f64::NAN))
@@ -72,7 +77,9 @@ fn main() -> ExitCode {
                 cell(&seen)
             );
         }
-        rows.push((name, row));
+        if !row.iter().any(Played::fell_behind) {
+            rows.push((name, row.into_iter().map(|played| played.summary).collect()));
+        }
     }
     let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/flood.svg");
     std::fs::write(file, plot::svg(&proxies, &rows)).unwrap();
