@@ -16,7 +16,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: app
-        image: weir:0.1.0
+        image: weir:0.2.0
         args: [sample-app, --listen=0.0.0.0:8080, --cpu=4ms]
         ports:
         - {name: http, containerPort: 8080}

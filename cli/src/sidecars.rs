@@ -106,7 +106,7 @@ impl Link {
         let request = Request::get(path).header(HOST, "localhost").body(Empty::new())?;
         sender.ready().await?;
         let (head, body) = sender.send_request(request).await?.into_parts();
-        ensure!(head.status != StatusCode::NOT_FOUND, "it is no sidecar, or too old a one to tell");
+        ensure!(head.status != StatusCode::NOT_FOUND, "it is no sidecar");
         ensure!(head.status != StatusCode::FORBIDDEN, "it tells only callers on 127.0.0.1 or ::1");
         let body = Limited::new(body, MAX_ANSWER_BYTES)
             .collect()

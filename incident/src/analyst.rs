@@ -11,7 +11,7 @@ use crate::users::{ENOUGH, Users};
 use crate::{Condition, Incident, Signature, Unnamed};
 
 /// The share of users that a signature may hit.
-pub const MOST_USERS: f64 = 0.01;
+pub(crate) const MOST_USERS: f64 = 0.01;
 /// The shares of a flood that one signature must cover, and all of them together. Any traffic has
 /// small parts that are a single crawler's.
 const LEAST_ALONE: f64 = 0.1;

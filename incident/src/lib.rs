@@ -10,7 +10,6 @@ mod search;
 mod signature;
 mod users;
 
-pub use analyst::MOST_USERS;
 pub use journal::{Change, Journal, KEPT, timestamp, whole_seconds};
 pub use record::{Incident, Point, Retuned, Unnamed, describe_harm};
 pub use signature::{Condition, Signature, percent};

@@ -155,7 +155,7 @@ impl Signature {
 
     /// Users may have come to match it since it was named.
     pub fn check_safety(&self) -> Result<(), String> {
-        if self.users <= crate::MOST_USERS {
+        if self.users <= crate::analyst::MOST_USERS {
             Ok(())
         } else {
             Err(format!("it has come to match {} of users", percent(self.users)))

@@ -24,10 +24,9 @@ mod visitors;
 
 /// What a caller can prove, and what Weir offers one that it turns away.
 pub mod caller {
-    pub use crate::request::reserved::PARAMETER;
     pub use crate::visitors::{
-        COOKIE_LIFETIME, COOKIE_NAME, Cookie, Invitation, PASS_NAME, PUZZLE_BITS, PUZZLE_PARTS,
-        Page, Reply, SIGNING_KEY, Secrets, SetCookie, VOUCH_HEADER, solve,
+        COOKIE_LIFETIME, COOKIE_NAME, Cookie, PASS_NAME, PUZZLE_BITS, PUZZLE_PARTS, Page, Reply,
+        SIGNING_KEY, Secrets, SetCookie, VOUCH_HEADER, solve,
     };
 }
 

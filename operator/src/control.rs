@@ -125,7 +125,7 @@ impl Server {
         Push {
             epoch: next.epoch,
             signing_key: owner.and_then(|uid| self.identity.signing_key(uid)),
-            plan: is_new_plan.then_some(next.document),
+            plan: is_new_plan.then(|| next.plan.document.clone()),
             is_terminating: next.is_terminating,
             tuning: next.tuning,
         }

@@ -10,7 +10,7 @@ use weir_limiter::{Plan, Report, Tuning};
 use weir_operator::fleet::*;
 use weir_policy::status::{RateLimitPolicyStatus, Reading};
 use weir_protocol::bootstrap::{Capture, ProtectedPort};
-use weir_protocol::{CAPABILITIES, FromSidecar, Hello};
+use weir_protocol::{FromSidecar, Hello, VERSION};
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
@@ -45,8 +45,7 @@ fn pod(id: &str) -> PodObject {
 }
 
 fn hello() -> Hello {
-    let capabilities = CAPABILITIES.iter().map(|name| name.to_string()).collect();
-    Hello { version: "test".into(), capabilities, ..Hello::default() }
+    Hello { version: VERSION.into(), ..Hello::default() }
 }
 
 struct Rig {
@@ -190,7 +189,7 @@ fn an_invalid_edit_keeps_the_last_plan_even_across_a_restart() {
     rig.fleet.status_failed(name("p"));
     let stored = PolicyObject { status: Some(rig.status_of("p")), ..policy("p", 2, 100) };
     let mut restarted = Rig::new(stored, hello());
-    assert_eq!(restarted.desired().document, rig.desired().document);
+    assert_eq!(restarted.desired().plan.document, rig.desired().plan.document);
     assert_eq!(restarted.reasons(), "Invalid Invalid StalePlan");
 }
 
@@ -227,10 +226,6 @@ fn status_says_why_a_pod_is_not_protected() {
     let mut rig = Rig::new(policy("p", 1, "100/s"), hello());
     rig.acknowledge(Some("unknown field"));
     assert_eq!(rig.reasons(), "Accepted PlanRejected Healthy");
-
-    let mut rig = Rig::new(policy("p", 1, "100/s"), Hello { capabilities: Vec::new(), ..hello() });
-    assert!(!rig.was_pushed());
-    assert_eq!(rig.reasons(), "Accepted SidecarTooOld Healthy");
 
     let mut rig = Rig::programmed();
     rig.fleet.apply_pod(PodObject { sidecar: Injection::Absent, ..pod("b") });
@@ -294,20 +289,19 @@ fn a_pods_new_stream_voids_its_old_one() {
 }
 
 #[test]
-fn an_older_sidecar_gets_edits_in_a_form_that_it_can_read_and_status_says_that_it_counts_alone() {
-    let old = Hello { capabilities: vec!["two-stages".into()], ..hello() };
-    let mut limited = policy("p", 1, "100/s");
-    limited.spec["limits"] = json!([{"name": "all", "rate": "5/s"}]);
-    let mut rig = Rig::new(limited.clone(), old);
-    let desired = rig.desired();
-    assert!(desired.plan.document.contains("Workload") && !desired.document.contains("scope"));
+fn an_older_sidecar_is_named_and_keeps_its_last_plan_if_it_cannot_read_the_next() {
+    let old = Hello { version: "0.1.0".into(), ..hello() };
+    let mut rig = Rig::new(policy("p", 1, "100/s"), old);
     rig.acknowledge(None);
-    assert_eq!(rig.reasons(), "Accepted Enforced SidecarTooOld");
+    let conditions = rig.status_of("p").conditions;
+    assert_eq!([&conditions[1].reason, &conditions[2].reason], ["Enforced", "SidecarTooOld"]);
+    assert!(conditions[2].message.starts_with("pod a has sidecar 0.1.0"), "{conditions:?}");
+    assert!(rig.sidecar.shares.has_changed().is_err(), "it takes no part in its fleet");
 
-    limited.spec["capacity"]["total"] = "100/s".into();
-    rig.fleet.apply_policy(PolicyObject { generation: 2, ..limited });
-    assert!(!rig.was_pushed());
-    assert_eq!(rig.reasons(), "Accepted SidecarTooOld Healthy");
+    rig.fleet.apply_policy(policy("p", 2, "200/s"));
+    rig.acknowledge(Some("unknown field"));
+    assert_eq!(rig.reasons(), "Accepted SidecarTooOld SidecarTooOld");
+    assert_eq!(rig.fleet.sidecars().next().unwrap().enforcing.unwrap().0.pod_rate(), Some(85.0));
 }
 
 #[test]
@@ -369,7 +363,7 @@ fn an_override_is_active_once_acknowledged_and_ends_by_itself() {
         ["bad Invalid false", "good Pending false", "stray NoPolicy false"]
     );
     let desired = rig.desired();
-    assert!(desired.plan.plan.deny.len() == 1 && desired.document.contains("\"until\":100"));
+    assert!(desired.plan.plan.deny.len() == 1 && desired.plan.document.contains("\"until\":100"));
     rig.acknowledge(None);
     assert_eq!(states(&mut rig), ["good Active false"]);
     assert_eq!(states(&mut rig), [""; 0]);
@@ -412,15 +406,4 @@ fn status_shows_how_pods_read_the_capacity_and_follows_only_a_real_change() {
         let shown = update.map(|update| update.status.capacity.unwrap());
         assert_eq!(shown.as_ref().map(|it| (it.reading, &*it.usual_mix)), expected);
     }
-}
-
-#[test]
-fn a_sidecar_of_version_1_gets_the_plan_that_it_got_from_its_own_operator() {
-    let capabilities = ["two-stages", "classes", "connections", "fleet"].map(Into::into).into();
-    let mut rig = Rig::new(policy("p", 1, "100/s"), Hello { capabilities, ..hello() });
-    assert_eq!(&*rig.desired().document, include_str!("released/plan.json").trim_end());
-    rig.acknowledge(None);
-    assert_eq!(rig.reasons(), "Accepted Enforced Healthy");
-    let cached = weir_protocol::decode_plan(include_str!("released/plan.json")).unwrap();
-    assert_eq!(cached.pod_rate(), Some(85.0));
 }

@@ -13,7 +13,7 @@ use crate::yaml::{self, Document};
 use crate::{Compiled, FieldError, FileError, RateLimitOverrideSpec, RateLimitPolicy};
 use crate::{amend, compile_json, read_override};
 
-pub const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// A file's name, for errors, and its content.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,7 +60,7 @@ enum Kind {
 const NO_POLICY: &str = "holds no object with kind: RateLimitPolicy";
 
 /// Every policy in the file, compiled. It is an error if there is none.
-pub fn read_policies(file: &PolicyFile) -> Result<Vec<Compiled>, FileError> {
+fn read_policies(file: &PolicyFile) -> Result<Vec<Compiled>, FileError> {
     Some(read_contents(file)?.policies)
         .filter(|all| !all.is_empty())
         .ok_or_else(|| file.error(None, NO_POLICY))

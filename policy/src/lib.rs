@@ -9,7 +9,6 @@ mod file;
 pub mod lists;
 pub mod packed;
 mod reference;
-pub mod released;
 mod selector;
 pub mod spec;
 mod stages;
@@ -20,7 +19,7 @@ mod yaml;
 pub use compile::{Compiled, amend, compile, compile_json, read_override};
 pub use crd::{chart_template, crd_yaml, incident_crd_yaml, list_crd_yaml, override_crd_yaml};
 pub use error::{FieldError, FileError};
-pub use file::{Contents, MAX_FILE_BYTES, PolicyFile, read_contents, read_file, read_policies};
+pub use file::{Contents, PolicyFile, read_contents, read_file};
 pub use reference::reference;
 pub use selector::Selector;
 pub use spec::{

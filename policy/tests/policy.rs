@@ -332,20 +332,3 @@ fn a_signature_may_name_no_header_that_holds_a_secret() {
         assert!(compile(header).unwrap_err().contains("may hold a secret"), "{header}");
     }
 }
-
-#[test]
-fn only_what_the_last_release_lacks_is_news() {
-    use weir_policy::released::{news_in_override, news_in_policy};
-    let news = |mut spec: serde_json::Value| {
-        spec["selector"] = serde_json::json!({"matchLabels": {"app": "shop"}});
-        news_in_policy(&spec)
-    };
-    let limit = |it: serde_json::Value| serde_json::json!({"limits": [it]});
-    let old = serde_json::json!({"name": "a", "per": ["IP"], "rate": "5/h", "match": {"headers": {"a": "b"}}});
-    assert_eq!(news(limit(old)), [""; 0]);
-    assert_eq!(news(serde_json::json!({})), ["a learned capacity"]);
-    let new = serde_json::json!({"name": "a", "rate": "5/month", "algorithm": "FixedWindow", "match": {"except": [{"path": "/"}]}});
-    assert_eq!(news(limit(new)), ["limits.match.except", "a limit by the month"]);
-    let blocking = serde_json::json!({"policyRef": {"name": "p"}, "expiresAt": "2030-01-01T00:00:00Z", "deny": ["192.0.2.1"], "challenge": {"when": "Always"}});
-    assert_eq!(news_in_override(&blocking), ["challenge"]);
-}

@@ -14,12 +14,11 @@ pub mod wire {
     tonic::include_proto!("weir.control.v1");
 }
 
-pub use document::{
-    CAPABILITIES, FLEET, INCIDENTS, LEARNING, RULES, VISITS, before_visits, decode_plan,
-    encode_plan, needs, without_new_defaults,
-};
+pub use document::{decode_plan, encode_plan};
 pub use message::{FromSidecar, Hello, Push, SigningKey, ToSidecar};
 
+/// This build's, which a sidecar states when it attaches.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The audience of the token that a sidecar shows. It is worthless to the API server.
 pub const AUDIENCE: &str = "weir.dev";
 /// Bytes in a message to a sidecar. A plan is no larger than its objects and its packed lists.

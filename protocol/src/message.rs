@@ -12,7 +12,6 @@ use crate::wire::{from_sidecar, to_sidecar};
 use crate::{MAX_REPORT_BYTES, Malformed, news, samples, wire};
 
 const MAX_TEXT_CHARS: usize = 256;
-const MAX_CAPABILITIES: usize = 64;
 /// A policy's, its overrides' and the built-in ones.
 const MAX_LIMITS: usize = 136;
 const MAX_COUNT: u64 = 1_000_000_000;
@@ -22,7 +21,6 @@ const LONGEST: Duration = Duration::from_secs(3600);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hello {
     pub version: String,
-    pub capabilities: Vec<String>,
     pub tuning: Tuning,
     pub shares: BTreeMap<String, f64>,
     pub has_regulars: bool,
@@ -125,9 +123,6 @@ impl FromSidecar {
         Some(match message.message? {
             from_sidecar::Message::Hello(hello) => Self::Hello(Hello {
                 version: plain(&hello.version),
-                capabilities: (hello.capabilities.iter().take(MAX_CAPABILITIES))
-                    .map(|name| plain(name))
-                    .collect(),
                 tuning: checked_tuning(hello.tuning).unwrap_or_default(),
                 shares: news::shares(hello.shares),
                 has_regulars: hello.has_regulars,
@@ -195,10 +190,9 @@ impl FromSidecar {
         let message = match self {
             Self::News(news) => from_sidecar::Message::News(news::to_wire(&news)),
             Self::SharesAck(serial) => from_sidecar::Message::SharesAck(serial),
-            Self::Hello(Hello { version, capabilities, tuning, shares, has_regulars }) => {
+            Self::Hello(Hello { version, tuning, shares, has_regulars }) => {
                 from_sidecar::Message::Hello(wire::Hello {
                     version,
-                    capabilities,
                     tuning: wire_tuning(tuning),
                     shares: shares.into_iter().collect(),
                     has_regulars,
@@ -273,16 +267,12 @@ impl ToSidecar {
                     .ok_or_else(|| Malformed("a push has no usable tuning".into()))?,
             })),
             Some(to_sidecar::Message::Leader(address)) => Some(Self::Leader(address)),
-            Some(to_sidecar::Message::Shares(wire::Shares {
-                serial,
-                pods,
-                of,
-                is_stale,
-                knows_visits,
-            })) => Some(Self::Shares {
-                serial,
-                shares: Shares { pods, of: news::shares(of), is_stale, knows_visits },
-            }),
+            Some(to_sidecar::Message::Shares(wire::Shares { serial, pods, of, is_stale })) => {
+                Some(Self::Shares {
+                    serial,
+                    shares: Shares { pods, of: news::shares(of), is_stale },
+                })
+            }
             Some(to_sidecar::Message::News(news)) => {
                 Some(Self::News(Arc::new(news::from_wire(news, false))))
             }
@@ -302,13 +292,12 @@ impl ToSidecar {
                 tuning: wire_tuning(push.tuning),
             }),
             Self::Leader(address) => to_sidecar::Message::Leader(address),
-            Self::Shares { serial, shares: Shares { pods, of, is_stale, knows_visits } } => {
+            Self::Shares { serial, shares: Shares { pods, of, is_stale } } => {
                 to_sidecar::Message::Shares(wire::Shares {
                     serial,
                     pods,
                     of: of.into_iter().collect(),
                     is_stale,
-                    knows_visits,
                 })
             }
             Self::News(news) => to_sidecar::Message::News(news::to_wire(&news)),

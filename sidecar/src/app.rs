@@ -44,12 +44,8 @@ pub struct Sidecar {
 impl Sidecar {
     /// Returns once every port is open and the first plan is in force.
     pub fn start(config: Config) -> Result<Self> {
-        Self::start_with(config, None)
-    }
-
-    pub fn start_with(config: Config, kernel_drop: Option<KernelDrop>) -> Result<Self> {
         let limit = Limit { bytes: memory::DEFAULT_BYTES, is_whole_process: false };
-        Self::start_within(limit, config, kernel_drop, None)
+        Self::start_within(limit, config, None, None)
     }
 
     pub(crate) fn start_within(

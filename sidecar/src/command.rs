@@ -14,10 +14,10 @@ use weir_kernel::Scope;
 use weir_limiter::Plan;
 use weir_protocol::bootstrap::{self, Bootstrap, Mesh};
 
+use crate::kernel::KernelDrop;
 use crate::memory::{self, Limit};
 use crate::{
-    AppProcesses, Config, Forward, InPod, KernelDrop, OperatorLink, Sidecar, Source, capture,
-    kernel, network,
+    AppProcesses, Config, Forward, InPod, OperatorLink, Sidecar, Source, capture, kernel, network,
 };
 
 /// A reverse proxy that enforces a RateLimitPolicy in front of one HTTP app.

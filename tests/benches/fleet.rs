@@ -20,7 +20,7 @@ use weir_limiter::fleet::{Demand, News, Spend};
 use weir_limiter::{Report, Tag};
 use weir_operator::fleet::{Name, PolicyObject};
 use weir_protocol::bootstrap::Operator;
-use weir_protocol::{CAPABILITIES, FromSidecar, Hello, ToSidecar};
+use weir_protocol::{FromSidecar, Hello, ToSidecar, VERSION};
 use weir_sidecar::{Connector, NEWS_GAP};
 use weir_tests::programs::{cpu_seconds, mebibytes};
 
@@ -78,9 +78,13 @@ async fn be_sidecar(
     seen: Arc<Seen>,
 ) {
     let (outbox, messages) = mpsc::channel(64);
-    let capabilities = CAPABILITIES.iter().map(|name| name.to_string()).collect();
     let send = async |message: FromSidecar| _ = outbox.send(message.into_wire()).await;
-    send(FromSidecar::Hello(Hello { capabilities, has_regulars: true, ..Hello::default() })).await;
+    send(FromSidecar::Hello(Hello {
+        version: VERSION.into(),
+        has_regulars: true,
+        ..Hello::default()
+    }))
+    .await;
     let mut request = tonic::Request::new(ReceiverStream::new(messages));
     request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
     let turn = operator.2.acquire().await;

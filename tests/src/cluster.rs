@@ -198,7 +198,7 @@ impl Shop {
             &[&["label", "namespace", &shop.namespace, "weir.dev/inject=enabled"], labels].concat(),
         );
         let example = include_str!("../../examples/shop.yaml")
-            .replace("weir:0.1.0", &setting("WEIR_TEST_IMAGE"));
+            .replace("weir:0.2.0", &setting("WEIR_TEST_IMAGE"));
         let client =
             example.split("---").next().unwrap().replace("shop", "client").replace("400m", "\"1\"");
         let client = client

@@ -3,13 +3,12 @@
 use tokio_stream::StreamExt;
 use tonic::Code;
 use weir_protocol::bootstrap::Operator;
-use weir_protocol::{CAPABILITIES, FromSidecar, Hello, ToSidecar};
+use weir_protocol::{FromSidecar, Hello, ToSidecar, VERSION};
 use weir_sidecar::Connector;
 
 /// The first thing that the operator says, or the code that it refuses with.
 pub async fn first_message(operator: &Operator, token: Option<&str>) -> Result<ToSidecar, Code> {
-    let capabilities = CAPABILITIES.iter().map(|name| name.to_string()).collect();
-    let hello = Hello { version: "test".into(), capabilities, ..Hello::default() };
+    let hello = Hello { version: VERSION.into(), ..Hello::default() };
     let messages = tokio_stream::once(FromSidecar::Hello(hello).into_wire());
     let mut request = tonic::Request::new(messages.chain(tokio_stream::pending()));
     if let Some(token) = token {

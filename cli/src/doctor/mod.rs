@@ -4,7 +4,6 @@ mod admission;
 pub(crate) mod install;
 mod installed;
 mod platform;
-mod rollback;
 mod traffic;
 mod workloads;
 
@@ -114,9 +113,6 @@ pub(crate) async fn run(globals: &Globals) -> Result<()> {
     );
     if let Some(survey) = findings.readable("workloads", survey) {
         workloads::examine(&cluster, survey, &installed, &mut findings).await;
-    }
-    if platform.has("weir.dev") {
-        rollback::examine(&cluster, &mut findings).await;
     }
     let faults = findings.0.iter().filter(|it| it.level == Level::Fault).count();
     match globals.output {

@@ -16,6 +16,7 @@ mod site;
 mod table;
 mod visits;
 
+use crate::url;
 pub use crowd::{Action, Crowd, Ticket};
 pub use flood::Flood;
 pub use log::Log;
@@ -26,6 +27,3 @@ pub use score::{Pages, Phase, Progress, Score, Summary};
 pub use setup::{PATIENCE, Reading, Setup};
 pub use site::{Kind, Names, Resource, Site};
 pub use table::{Row, TABLE, Targets};
-
-pub use crate::access::LogError;
-use crate::url;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use http::StatusCode;
-use weir_drill::pages::{Kind, Log, LogError, Model, Reply, Setup, Summary};
+use weir_drill::access::LogError;
+use weir_drill::pages::{Kind, Log, Model, Reply, Setup, Summary};
 
 use crate::server::{Seen, play};
 

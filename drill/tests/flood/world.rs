@@ -10,7 +10,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, StatusCode, Uri};
 use serde_json::{Value, json};
 use weir_drill::{Fate, Jar, Role, Scenario, Schedule, Score, Shot, Site, Summary};
-use weir_limiter::caller::{COOKIE_NAME, Invitation, PASS_NAME, solve};
+use weir_limiter::caller::{COOKIE_NAME, PASS_NAME, Page, Reply, solve};
 use weir_limiter::{Answer, Gate, GateCounts, Moment, Outcome, Refusal, Seed, Verdict, Visit};
 
 const START: Moment = Moment::from_nanos(1_800_000_000 * 1_000_000_000);
@@ -209,13 +209,9 @@ impl World {
 
     fn refuse(&mut self, shot: Shot, head: &Parts, refusal: &Refusal) {
         self.score.note(&shot, self.calm, Fate::Refused);
-        match shot
-            .keeps_cookies
-            .then(|| self.gate.invite(refusal, head, INGRESS, self.now))
-            .flatten()
-        {
-            Some(Invitation::Cookie(value)) => self.keep(&shot, &value),
-            Some(Invitation::Puzzle { puzzle, .. })
+        match shot.keeps_cookies.then(|| self.gate.reply(refusal, head, INGRESS, self.now)) {
+            Some(Reply { cookie: Some(cookie), .. }) => self.keep(&shot, &cookie.value),
+            Some(Reply { page: Some(Page::Puzzle { puzzle, .. }), .. })
                 if shot.role != Role::Attacker && !self.solving.contains(&shot.actor) =>
             {
                 self.solving.push(shot.actor);

@@ -50,7 +50,7 @@ pub struct Baseline {
     pub demand: (f64, f64),
     /// Routes, and their cost against that time.
     pub routes: Vec<(Tag, f32)>,
-    /// The cost of a page, by which a visitor's pace is judged. Zero from an older sidecar.
+    /// The cost of a page, by which a visitor's pace is judged.
     pub page: f64,
 }
 

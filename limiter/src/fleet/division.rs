@@ -30,8 +30,6 @@ struct Member {
     held: Option<Parts>,
     unanswered_since: Option<Moment>,
     is_absent: bool,
-    /// `None` until it has attached.
-    knows_visits: Option<bool>,
     /// When it first went away after its last acknowledgement. Coming back is not enough.
     lost_at: Option<Moment>,
 }
@@ -111,12 +109,6 @@ impl<Id: Clone + Ord> Division<Id> {
         member.unanswered_since.get_or_insert(now);
     }
 
-    /// Until this is said of every pod, none uses what an older sidecar would not understand. One
-    /// that stays away is not waited for.
-    pub fn set_knows_visits(&mut self, id: &Id, knows: bool) {
-        self.members.get_mut(id).into_iter().for_each(|member| member.knows_visits = Some(knows));
-    }
-
     pub fn lose(&mut self, id: &Id, now: Moment) {
         if let Some(member) = self.members.get_mut(id) {
             (member.is_absent, member.lost_at) = (true, member.lost_at.or(Some(now)));
@@ -182,16 +174,11 @@ impl<Id: Clone + Ord> Division<Id> {
             self.budgets.iter().map(|(name, rate)| (name, self.divide(name, *rate, now))).collect();
         let pods = self.members.len() as u32;
         let is_stale = self.members.values().any(|member| member.is_absent);
-        let knows_visits = self
-            .members
-            .values()
-            .all(|member| member.knows_visits.unwrap_or(!member.is_expected_back(now)));
         let present = self.members.iter_mut().filter(|(_, member)| !member.is_absent);
         let mut changes = Vec::new();
         for (index, (id, member)) in present.enumerate() {
             let parts = || divided.iter().map(|(name, shares)| (*name, &shares[index]));
-            if (member.sent.pods, member.sent.is_stale, member.sent.knows_visits)
-                == (pods, is_stale, knows_visits)
+            if (member.sent.pods, member.sent.is_stale) == (pods, is_stale)
                 && parts().eq(&member.sent.of)
             {
                 continue;
@@ -202,7 +189,7 @@ impl<Id: Clone + Ord> Division<Id> {
                 *most = most.max(*share);
             }
             let of = parts().map(|(name, share)| (name.clone(), *share)).collect();
-            member.sent = Shares { pods, of, is_stale, knows_visits };
+            member.sent = Shares { pods, of, is_stale };
             member.serial += 1;
             member.unanswered_since.get_or_insert(now);
             changes.push((id.clone(), member.serial, member.sent.clone()));

@@ -238,8 +238,7 @@ impl<W> Gate<W> {
         let is_reserved = reserve.is_some_and(|reserve| scheduler.draw(reserve, &quote, now));
         arrival.is_spared |= is_reserved;
         let assessment = scheduler.assess(rules, arrival, &quote, now);
-        let may_renew =
-            purpose == Purpose::Page && rules.plan.mode == Mode::Enforce && rules.knows_visits();
+        let may_renew = purpose == Purpose::Page && rules.plan.mode == Mode::Enforce;
         let renewal = || Renewal {
             rung: assessment.rung,
             asked: assessment.asked,

@@ -17,7 +17,6 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use http::HeaderMap;
 use http::header::LOCATION;
 use parking_lot::Mutex;
 
@@ -36,7 +35,7 @@ use crate::limits::tally::Tally;
 use crate::plan::{Plan, PlanError, Tuning, When};
 use crate::queue::Ticket;
 use crate::request::{Head, Seed};
-use crate::visitors::{Callers, Invitation, Page, Reply, Secrets, SetCookie, Terms, VOUCH_HEADER};
+use crate::visitors::{Callers, Reply, Secrets, SetCookie, Terms, VOUCH_HEADER};
 
 /// `W` is whatever the caller needs to resume a queued request.
 pub struct Gate<W> {
@@ -187,27 +186,10 @@ impl<W> Gate<W> {
             challenge: rules.challenge(&treatment),
             valid_for: rules.plan.challenge.valid_for,
             may_reload: treatment.challenge != Some(When::Never),
-            knows_visits: rules.knows_visits(),
         };
         let reply = self.callers.reply(refusal, &request, terms, now);
         self.note_reply(refusal, &reply, now);
         reply
-    }
-
-    /// The puzzle or the cookie of [`Self::reply`], for a proxy with no waiting page.
-    pub fn invite<'a>(
-        &self,
-        refusal: &Refusal,
-        head: impl Into<Head<'a>>,
-        peer: IpAddr,
-        now: Moment,
-    ) -> Option<Invitation> {
-        match self.reply(refusal, head, peer, now) {
-            Reply { page: Some(Page::Puzzle { puzzle, seconds, .. }), .. } => {
-                Some(Invitation::Puzzle { puzzle, seconds })
-            }
-            Reply { cookie, .. } => cookie.map(|cookie| Invitation::Cookie(cookie.value)),
-        }
     }
 
     /// The cookie that brings a page's assets in after it, on any pod.
@@ -297,12 +279,5 @@ impl<W> Gate<W> {
         let unpaid = extra.saturating_sub(bill.advance).requests();
         self.scheduler.lock().reputations.charge(&bill.caller, unpaid, unpaid);
         bill.rules.draws(&bill.receipt, Some(extra))
-    }
-
-    /// Removes the headers by which the app speaks to Weir. Neither side may show them to the other.
-    pub fn strip_private_headers(&self, headers: &mut HeaderMap) {
-        for name in self.rules.load().private_headers() {
-            headers.remove(name);
-        }
     }
 }

@@ -231,10 +231,6 @@ impl Rules {
         &self.untuned.verification
     }
 
-    pub(crate) fn knows_visits(&self) -> bool {
-        self.shares.knows_visits || self.shares.pods == 0
-    }
-
     pub(crate) fn limit(&self, name: &str) -> Option<&Limit> {
         self.limits().iter().find(|limit| *limit.name == *name)
     }

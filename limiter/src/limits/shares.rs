@@ -19,8 +19,6 @@ pub struct Shares {
     pub of: BTreeMap<String, f64>,
     /// The operator does not hear from every pod, so nothing but these shares holds the fleet to its budgets.
     pub is_stale: bool,
-    /// Every pod knows the visitor's cookie and the `_weir` parameter. One that is alone assumes so.
-    pub knows_visits: bool,
 }
 
 impl Shares {

@@ -1,7 +1,7 @@
 //! The compiled form of a policy: parameters only, never state.
 //!
-//! A plan is stored as JSON in pod specs and caches, and is read by older sidecars. A new field
-//! therefore needs a default, and is left out of the JSON while it has that value.
+//! A plan is stored as JSON in pod specs and caches, so a new field needs a default. It is left out
+//! of the JSON while it has that value.
 
 mod amendment;
 mod connections;

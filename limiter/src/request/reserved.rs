@@ -6,7 +6,7 @@ use http::header::REFERER;
 
 use super::Head;
 
-pub const PARAMETER: &str = "_weir";
+const PARAMETER: &str = "_weir";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reserved {

@@ -18,7 +18,7 @@ mod token;
 pub use self::keyring::{SIGNING_KEY, Secrets};
 pub use self::proofs::VOUCH_HEADER;
 pub(crate) use self::proofs::{Caller, Callers};
-pub use self::reply::{Invitation, Page, Reply, SetCookie};
+pub use self::reply::{Page, Reply, SetCookie};
 pub(crate) use self::reply::{Renewal, Terms};
 pub use self::reputation::MAX_CLIENTS;
 pub(crate) use self::reputation::{Arrival, Assessment, Purpose, Reputations, Sequel};

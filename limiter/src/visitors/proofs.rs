@@ -1,6 +1,5 @@
 //! What a caller can prove: a token, a tier key, the app's word, a solved puzzle or a cookie.
 
-use std::net::Ipv6Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -12,7 +11,7 @@ use serde_json::Value;
 use super::jwt;
 use super::keyring::{Keyring, Secrets};
 use super::sessions::{Sessions, Vouch};
-use super::signer::{COOKIE_NAME, Holder, PASS_NAME, Signer};
+use super::signer::{COOKIE_NAME, PASS_NAME, Signer};
 use super::token::Token;
 use crate::Moment;
 use crate::class::Rung;
@@ -46,12 +45,8 @@ pub(crate) struct Callers {
     issued: AtomicU64,
 }
 
-/// Older sidecars bind a solution to the address, which phones change.
-pub(super) fn holder<'a>(request: &Request<'a>, is_bound: bool) -> Holder<'a> {
-    Holder {
-        address: if is_bound { request.subscriber } else { Ipv6Addr::UNSPECIFIED.into() },
-        user_agent: request.header(&USER_AGENT).unwrap_or_default(),
-    }
+pub(super) fn user_agent<'a>(request: &Request<'a>) -> &'a [u8] {
+    request.header(&USER_AGENT).unwrap_or_default()
 }
 
 fn session_tag(credential: &[u8]) -> Tag {
@@ -104,12 +99,11 @@ impl Callers {
             Some((_, token)) => name(b'h', &token.name.to_be_bytes()),
             // A browser is about to get a name. A program has only its own to go by.
             None if request.head.is_navigation() => self.unique(),
-            None => name(b'u', request.header(&USER_AGENT).unwrap_or_default()),
+            None => name(b'u', user_agent(request)),
         };
         let (client, rung) = match (self.solution(plan, request, now), token) {
             (Some(puzzle), _) => (name(b'p', &puzzle.to_be_bytes()), Rung::Solved),
             (None, Some((_, token))) => (own, token.rung),
-            (None, None) if self.has_older_cookie(request, now) => (own, Rung::Cookie),
             (None, None) => (own, Rung::Nothing),
         };
         let credential = identifier.credential(request);
@@ -166,15 +160,9 @@ impl Callers {
         tokens.reduce(|a, b| if b.issued.seconds_since(a.issued) > 0.0 { b } else { a })
     }
 
-    fn has_older_cookie(&self, request: &Request, now: Moment) -> bool {
-        let is_good = |text| self.signer().is_by_address(text, request.subscriber, now);
-        request.cookie(COOKIE_NAME).is_some_and(is_good)
-    }
-
     fn solution(&self, plan: &Plan, request: &Request, now: Moment) -> Option<u128> {
         let text = plan.has_challenge().then(|| request.cookie(PASS_NAME))??;
-        let solution = |is_bound| self.signer().solution(text, holder(request, is_bound), now);
-        solution(false).or_else(|| solution(true))
+        self.signer().solution(text, user_agent(request), now)
     }
 
     /// Acts on [`VOUCH_HEADER`] in a response. `session` is the request's.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::HeaderMap;
 use http::header::{CACHE_CONTROL, EXPIRES, LAST_MODIFIED};
 
-use super::proofs::{Caller, Callers, holder};
+use super::proofs::{Caller, Callers, user_agent};
 use super::signer::{COOKIE_NAME, Cookie};
 use super::token::Token;
 use crate::Moment;
@@ -20,18 +20,6 @@ use crate::request::reserved::Reserved;
 const RELOAD_AFTER: [u8; 9] = [1, 1, 1, 1, 2, 4, 8, 15, 30];
 /// A waiting page repeats the query, and must stay small.
 const MAX_QUERY_BYTES: usize = 4096;
-
-/// How a refused caller can do better next time. [`Reply`] says more.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Invitation {
-    Cookie(Cookie),
-    /// For a page that solves it, and keeps the result in [`PASS_NAME`](super::PASS_NAME) for so
-    /// many seconds.
-    Puzzle {
-        puzzle: String,
-        seconds: u64,
-    },
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reply {
@@ -49,11 +37,12 @@ pub enum Page {
         url: String,
         stylesheet: String,
     },
-    /// See [`Invitation::Puzzle`]. `script` is for where inline scripts are forbidden.
+    /// It solves `puzzle`, and keeps the result in [`PASS_NAME`](super::PASS_NAME) for so many
+    /// seconds. `script` is for where inline scripts are forbidden.
     Puzzle {
         puzzle: String,
         seconds: u64,
-        script: Option<String>,
+        script: String,
     },
     /// It gives the reason and does no more. `retry` is the page's own URL, where that can be linked to.
     Still {
@@ -80,14 +69,12 @@ pub struct SetCookie {
     pub needs_private: bool,
 }
 
-/// What the plan and the fleet allow in a reply to one request.
+/// What the plan allows in a reply to one request.
 #[derive(Clone, Copy)]
 pub(crate) struct Terms {
     pub(crate) challenge: When,
     pub(crate) valid_for: Duration,
     pub(crate) may_reload: bool,
-    /// Every pod knows the visitor's cookie and the reserved parameter.
-    pub(crate) knows_visits: bool,
 }
 
 /// What an admitted page's cookie is made from.
@@ -169,21 +156,13 @@ impl Callers {
         let challenges = terms.challenge == When::Always
             || terms.challenge == When::UnderPressure && refusal.is_pressed;
         if challenges && refusal.rung < Rung::Solved && is_page && is_get {
-            let holder = holder(request, !terms.knows_visits);
-            let puzzle = self.signer().puzzle(self.unique(), holder, now + terms.valid_for);
-            let script = terms.knows_visits.then(|| Reserved::Script.url(head));
+            let puzzle =
+                self.signer().puzzle(self.unique(), user_agent(request), now + terms.valid_for);
+            let script = Reserved::Script.url(head);
             let page = Page::Puzzle { puzzle, seconds: terms.valid_for.as_secs(), script };
             return Reply { page: Some(page), cookie: None };
         }
         let is_framed = request.is_for_frame();
-        if !terms.knows_visits {
-            let value = self.signer().by_address(request.subscriber, now);
-            let cookie = SetCookie { value, is_framed, needs_private: false };
-            return Reply {
-                page: is_page.then(still),
-                cookie: (refusal.rung == Rung::Nothing).then_some(cookie),
-            };
-        }
         let old = self.token(request, now);
         let token = Token { asked: refusal.asked, ..self.reissue(old, now) };
         let is_short = head.query().is_none_or(|query| query.len() <= MAX_QUERY_BYTES);

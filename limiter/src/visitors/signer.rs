@@ -1,18 +1,16 @@
 //! Weir's two cookies. Both are signed, so no pod needs to store them.
 //!
-//! `weir=TOKEN-MAC` names a visitor: see [`Token`]. Older sidecars set `weir=EXPIRY.MAC`, which is
-//! bound to an address and shows only that the caller keeps cookies.
+//! `weir=TOKEN-MAC` names a visitor: see [`Token`].
 //! `weir-pass=EXPIRY.ID.MAC.N.N.N.N` is a puzzle and its solution: for each index `i`, the SHA-256
 //! of the MAC's 16 bytes, `i` and `N` (32-bit, big-endian) begins with [`PUZZLE_BITS`] zeros.
 //! All numbers are in hexadecimal.
 
 use std::hash::Hasher;
-use std::net::IpAddr;
 
 use ring::digest::{SHA256, digest};
 use siphasher::sip128::{Hasher128, SipHasher24};
 
-use super::token::{COOKIE_LIFETIME, Token};
+use super::token::Token;
 use crate::Moment;
 use crate::moment::Stamp;
 
@@ -24,22 +22,18 @@ pub const PUZZLE_PARTS: u32 = 4;
 
 /// A value for [`COOKIE_NAME`]. Each refusal in a flood makes one, so it takes no allocation.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Cookie {
-    text: [u8; 65],
-    length: usize,
-}
+pub struct Cookie([u8; 65]);
 
 impl Cookie {
-    /// Two numbers, the first of so many `digits`.
-    fn of(first: u128, digits: usize, separator: u8, mac: u128) -> Self {
-        let digit =
-            |number: u128, place: usize| b"0123456789abcdef"[(number >> (4 * place)) as usize & 15];
-        let text = std::array::from_fn(|index| match index.checked_sub(digits) {
-            None => digit(first, digits - 1 - index),
-            Some(0) => separator,
-            Some(place) => digit(mac, 32usize.saturating_sub(place)),
-        });
-        Self { text, length: digits + 33 }
+    fn of(token: u128, mac: u128) -> Self {
+        let digit = |number: u128, index: usize| {
+            b"0123456789abcdef"[(number >> (4 * (31 - index))) as usize & 15]
+        };
+        Self(std::array::from_fn(|index| match index {
+            ..32 => digit(token, index),
+            32 => b'-',
+            _ => digit(mac, index - 33),
+        }))
     }
 }
 
@@ -47,7 +41,7 @@ impl std::ops::Deref for Cookie {
     type Target = str;
 
     fn deref(&self) -> &str {
-        str::from_utf8(&self.text[..self.length]).unwrap_or_default()
+        str::from_utf8(&self.0).unwrap_or_default()
     }
 }
 
@@ -55,15 +49,6 @@ impl std::fmt::Display for Cookie {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self)
     }
-}
-
-/// What a signature is valid for.
-#[derive(Clone, Copy)]
-pub(crate) struct Holder<'a> {
-    /// Unspecified for a solution that is good at any address.
-    pub(crate) address: IpAddr,
-    /// Empty for the plain cookie.
-    pub(crate) user_agent: &'a [u8],
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,16 +59,13 @@ pub(crate) struct Signer {
 }
 
 /// SipHash-2-4 with 128 bits of output is a MAC, and so cheap that forgeries cost nearly nothing.
-fn mac(key: &[u8; 16], expiry: u64, id: u64, holder: Holder) -> u128 {
-    let address = match holder.address {
-        IpAddr::V4(address) => address.to_ipv6_mapped(),
-        IpAddr::V6(address) => address,
-    };
+fn mac(key: &[u8; 16], expiry: u64, id: u64, user_agent: &[u8]) -> u128 {
     let mut hasher = SipHasher24::new_with_key(key);
     hasher.write(&expiry.to_be_bytes());
     hasher.write(&id.to_be_bytes());
-    hasher.write(&address.octets());
-    hasher.write(holder.user_agent);
+    // It makes every message longer than a token's, also with no user agent.
+    hasher.write(&[0; 16]);
+    hasher.write(user_agent);
     hasher.finish128().as_u128()
 }
 
@@ -133,13 +115,14 @@ impl Signer {
         std::iter::once(&self.key).chain(&self.previous)
     }
 
-    fn has_signed(&self, [expiry, id, given]: [u128; 3], holder: Holder, now: Moment) -> bool {
+    fn has_signed(&self, [expiry, id, given]: [u128; 3], user_agent: &[u8], now: Moment) -> bool {
         let (Ok(expiry), Ok(id)) = (u64::try_from(expiry), u64::try_from(id)) else { return false };
-        now.unix_seconds() < expiry && self.keys().any(|key| mac(key, expiry, id, holder) == given)
+        now.unix_seconds() < expiry
+            && self.keys().any(|key| mac(key, expiry, id, user_agent) == given)
     }
 
     pub(super) fn visitor(&self, token: Token) -> Cookie {
-        Cookie::of(token.to_bits(), 32, b'-', token_mac(&self.key, token.to_bits()))
+        Cookie::of(token.to_bits(), token_mac(&self.key, token.to_bits()))
     }
 
     pub(super) fn token(&self, text: &[u8], now: Moment) -> Option<Token> {
@@ -149,36 +132,20 @@ impl Signer {
         Token::from_bits(token, Stamp::of(now)).filter(|_| is_signed)
     }
 
-    /// For a fleet in which some pod knows no other form.
-    pub(super) fn by_address(&self, address: IpAddr, now: Moment) -> Cookie {
-        let expiry = (now + COOKIE_LIFETIME).unix_seconds();
-        Cookie::of(
-            expiry.into(),
-            9,
-            b'.',
-            mac(&self.key, expiry, 0, Holder { address, user_agent: b"" }),
-        )
-    }
-
-    pub(crate) fn is_by_address(&self, text: &[u8], address: IpAddr, now: Moment) -> bool {
-        let holder = Holder { address, user_agent: b"" };
-        numbers(text).is_some_and(|[expiry, mac]| self.has_signed([expiry, 0, mac], holder, now))
-    }
-
-    /// `id` tells apart the browsers behind one address. It is never 0, which is the cookie's.
-    pub(crate) fn puzzle(&self, id: u64, holder: Holder, until: Moment) -> String {
+    /// `id` tells apart the browsers behind one address.
+    pub(crate) fn puzzle(&self, id: u64, user_agent: &[u8], until: Moment) -> String {
         let expiry = until.unix_seconds();
-        format!("{expiry:x}.{id:x}.{:032x}", mac(&self.key, expiry, id, holder))
+        format!("{expiry:x}.{id:x}.{:032x}", mac(&self.key, expiry, id, user_agent))
     }
 
     /// What names a solved puzzle. Other solutions of it get the same name.
-    pub(crate) fn solution(&self, text: &[u8], holder: Holder, now: Moment) -> Option<u128> {
+    pub(crate) fn solution(&self, text: &[u8], user_agent: &[u8], now: Moment) -> Option<u128> {
         let [expiry, id, mac, nonces @ ..] = numbers::<{ 3 + PUZZLE_PARTS as usize }>(text)?;
         let is_solved = || {
             (0..)
                 .zip(nonces)
                 .all(|(index, n)| u32::try_from(n).is_ok_and(|n| solves(mac, index, n)))
         };
-        (id != 0 && self.has_signed([expiry, id, mac], holder, now) && is_solved()).then_some(mac)
+        (self.has_signed([expiry, id, mac], user_agent, now) && is_solved()).then_some(mac)
     }
 }

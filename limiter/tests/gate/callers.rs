@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
-use weir_limiter::caller::{Invitation, Secrets, solve};
+use weir_limiter::caller::{Page, Secrets, solve};
 use weir_limiter::plan::{
     self, Challenge, Dimension, Jwt, Limit, Match, Membership, Session, Tier, When,
 };
@@ -174,15 +174,14 @@ fn challenged() -> Rig {
     rig
 }
 
-fn invitation(rig: &mut Rig, target: &str, headers: &[(&str, &str)]) -> Option<Invitation> {
+fn page(rig: &mut Rig, target: &str, headers: &[(&str, &str)]) -> Option<Page> {
     let head = head(target, headers);
     let Sent::Refused(refusal) = rig.send(&head, address(1)) else { panic!("it passed") };
-    rig.gate.invite(&refusal, &head, address(1), rig.now)
+    rig.gate.reply(&refusal, &head, address(1), rig.now).page
 }
 
 static PASS: LazyLock<String> = LazyLock::new(|| {
-    let Some(Invitation::Puzzle { puzzle, .. }) = invitation(&mut challenged(), "/", &BROWSER)
-    else {
+    let Some(Page::Puzzle { puzzle, .. }) = page(&mut challenged(), "/", &BROWSER) else {
         panic!()
     };
     solve(&puzzle).unwrap()
@@ -198,7 +197,7 @@ fn showing(rig: &mut Rig, pass: &str, agent: &str, client: u32) -> Sent {
 #[test]
 fn only_a_browsers_navigation_gets_a_puzzle() {
     let is_puzzle = |target, headers| {
-        matches!(invitation(&mut challenged(), target, headers), Some(Invitation::Puzzle { .. }))
+        matches!(page(&mut challenged(), target, headers), Some(Page::Puzzle { .. }))
     };
     assert!(is_puzzle("/", &BROWSER) && is_puzzle("/", &[("sec-fetch-mode", "navigate")]));
     assert!(!is_puzzle("POST /", &BROWSER) && !is_puzzle("/", &[("accept", "*/*")]));

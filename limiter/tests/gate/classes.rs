@@ -1,7 +1,6 @@
 //! Shares, ranks and sanctions under pressure.
 
 use http::StatusCode;
-use weir_limiter::caller::Invitation;
 use weir_limiter::plan::{self, Action, Behavior, Match, Pacing, Priority, Route, Weights};
 use weir_limiter::{Class, Moment, Plan, Refuser};
 
@@ -122,8 +121,8 @@ fn the_cookie_goes_first_from_any_address() {
         Sent::Refused(refusal) => Some(refusal),
         _ => None,
     });
-    let invitation = rig.gate.invite(&refusal.unwrap(), &head("/", &[]), address(1), rig.now);
-    let Some(Invitation::Cookie(value)) = invitation else { panic!("{invitation:?}") };
+    let reply = rig.gate.reply(&refusal.unwrap(), &head("/", &[]), address(1), rig.now);
+    let value = reply.cookie.unwrap().value;
     (1..4).for_each(|client| _ = rig.volley(client, 30));
     let mut sent = Vec::new();
     flood(&mut rig, 200, |rig, step| {

@@ -107,7 +107,7 @@ proptest! {
         rig.gate.install_secrets(&Secrets::from([("jwks".into(), include_bytes!("tokens/jwks.json").into())]));
         for _ in 0..12 {
             if let Sent::Refused(refusal) = rig.send(&head, address(1)) {
-                rig.gate.invite(&refusal, &head, address(1), rig.now);
+                rig.gate.reply(&refusal, &head, address(1), rig.now);
             }
         }
         let client = everything(header).client;

@@ -7,7 +7,7 @@ use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 use weir_limiter::caller::{Page, Reply, SIGNING_KEY, Secrets, SetCookie};
 use weir_limiter::plan::{Derived, Pacing};
-use weir_limiter::{Answer, Class, Gate, Moment, Outcome, Plan, Refusal, Seed, Verdict, Visit};
+use weir_limiter::{Answer, Class, Gate, Moment, Outcome, Plan, Seed, Verdict, Visit};
 
 use crate::rig::{START, address, head, queue, seconds, tokens};
 
@@ -40,7 +40,7 @@ pub(crate) fn asset(number: usize, cookie: &str) -> Parts {
 #[derive(Clone, Debug)]
 pub(crate) enum Got {
     Served(Class, Option<SetCookie>),
-    Refused(Refusal, Reply),
+    Refused(Reply),
 }
 
 impl Got {
@@ -49,11 +49,11 @@ impl Got {
     }
 
     pub(crate) fn page(&self) -> Option<Page> {
-        if let Self::Refused(_, reply) = self { reply.page.clone() } else { None }
+        if let Self::Refused(reply) = self { reply.page.clone() } else { None }
     }
 
     pub(crate) fn set_cookie(&self) -> Option<SetCookie> {
-        let (Self::Served(_, cookie) | Self::Refused(_, Reply { cookie, .. })) = self;
+        let (Self::Served(_, cookie) | Self::Refused(Reply { cookie, .. })) = self;
         *cookie
     }
 
@@ -138,7 +138,7 @@ impl Site {
         match outcome {
             Outcome::Refused(refusal) => {
                 let reply = self.gate.reply(&refusal, head, address(*client), self.now);
-                self.got[index] = Some(Got::Refused(refusal, reply));
+                self.got[index] = Some(Got::Refused(reply));
             }
             Outcome::Admitted(visit) => {
                 let pages = match head.uri.path().split('/').nth(1) {

@@ -1,9 +1,8 @@
 //! The waiting page, the visitor's cookie, and what an admitted page brings with it.
 
 use weir_limiter::caller::Page;
-use weir_limiter::fleet::Shares;
 use weir_limiter::plan::{Action, Behavior, Challenge, Dimension, Match, Route, When};
-use weir_limiter::{Class, Plan, Refuser};
+use weir_limiter::{Class, Plan};
 
 use crate::rig::{head, limit, tokens};
 use crate::site::*;
@@ -264,49 +263,4 @@ fn a_visitor_who_reads_becomes_known_in_a_flood_and_one_who_rushes_or_stays_away
         }
         assert!(matches!(got, Got::Served(class, _) if class == expected), "{got:?}");
     }
-}
-
-#[test]
-fn beside_an_older_sidecar_nothing_is_used_that_it_does_not_know() {
-    let mut site = full(Plan::default());
-    site.gate.set_shares(Shares { pods: 2, ..Shares::default() }, site.now);
-    let got = site.get(page("/", ""), 1);
-    assert_eq!(got.page(), Some(Page::Still { retry: None }));
-    assert_eq!(got.cookie().unwrap().split('.').map(str::len).collect::<Vec<_>>(), [14, 32]);
-
-    site.gate.set_shares(Shares { pods: 2, knows_visits: true, ..Shares::default() }, site.now);
-    assert!(matches!(site.get(page("/", ""), 1).page(), Some(Page::Waiting { .. })));
-}
-
-/// Commit b4070c0 gave both to client 1, with the key and the clock of [`Site`].
-const RELEASED: &str = include_str!("released/cookies.txt");
-
-#[test]
-fn a_cookie_of_version_1_is_still_made_and_honoured() {
-    let cookie = RELEASED.lines().next().unwrap();
-    let mut site = full(Plan::default());
-    site.gate.set_shares(Shares { pods: 2, ..Shares::default() }, site.now);
-    assert_eq!(site.get(head("/", &[]), 1).cookie().unwrap(), cookie);
-
-    let mut site = Site::flooded(capacity(100.0), 1);
-    let mut pages = |client| {
-        let one = |_| {
-            site.wait(1.0);
-            site.get(page("/", cookie), client)
-        };
-        count_served((0..5).map(one).collect())
-    };
-    assert_eq!(pages(1), 5);
-    let before = site.gate.demand().0.returning;
-    site.get(page("/", cookie), 2);
-    assert_eq!(site.gate.demand().0.returning, before, "it is bound to its address");
-}
-
-#[test]
-fn a_solution_of_version_1_is_still_honoured_at_its_address() {
-    let challenge = Challenge { when: When::Always, ..Challenge::default() };
-    let mut site = Site::new(Plan { challenge, ..capacity(100.0) }, 6, 0.06, 1);
-    let request = page("/", RELEASED.lines().nth(1).unwrap());
-    assert!(matches!(site.get(request.clone(), 1), Got::Served(Class::Known, _)));
-    assert!(matches!(site.get(request, 2), Got::Refused(it, _) if it.by == Refuser::Challenge));
 }

@@ -153,7 +153,7 @@ impl Pod {
         self.assign_plan(policies);
 
         let line = self.session.as_ref().and_then(|session| session.line.as_ref());
-        let is_too_old = self.session.is_some() && line.is_none();
+        let is_too_old = self.session.as_ref().is_some_and(Session::is_old);
         let PodObject { id, is_ready, is_terminating, .. } = &self.object;
         let serves = *is_ready && !is_terminating && !is_too_old && self.object.has_sidecar();
         for name in &self.policies {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use weir_limiter::{Moment, Plan, Reason, Retune};
 use weir_policy::status::{RateLimitPolicyStatus, RetuneRecord};
 use weir_policy::{Rate, Selector, compile_json, packed};
-use weir_protocol::{before_visits, encode_plan, needs, without_new_defaults};
+use weir_protocol::encode_plan;
 
 use super::conditions::whole_seconds;
 use super::incidents::Incidents;
@@ -32,16 +32,12 @@ pub struct Planned {
     pub(super) overrides: usize,
     /// `None` for the plan of a pod that has no policy.
     pub policy_uid: Option<String>,
-    /// The document and the capabilities that it needs: for this build's sidecars, for those from
-    /// before `visits`, and for those from before `fleet`.
-    pub(super) forms: [(Arc<str>, Vec<&'static str>); 3],
 }
 
 impl Planned {
     pub(super) fn new(amended: &Plan, policy_uid: Option<String>, now: Moment) -> Self {
         let (plan, overrides) = (amended.at(now), amended.amendments.len());
-        let forms = [amended, &before_visits(amended), &without_new_defaults(&plan)]
-            .map(|form| (Arc::<str>::from(encode_plan(form)), needs(form)));
+        let document = Arc::<str>::from(encode_plan(amended));
         let (mut small, mut total) = (amended.clone(), 0);
         small.lists.retain(|_, list| {
             let fits = total + list.len() <= MAX_LISTED_IN_POD;
@@ -49,8 +45,8 @@ impl Planned {
             fits
         });
         let starting =
-            if small == *amended { forms[0].0.clone() } else { encode_plan(&small).into() };
-        Self { document: forms[0].0.clone(), starting, overrides, forms, plan, policy_uid }
+            if small == *amended { document.clone() } else { encode_plan(&small).into() };
+        Self { document, starting, overrides, plan, policy_uid }
     }
 }
 

@@ -197,7 +197,6 @@ impl Pool {
                 member.awaits_briefing = !line.has_regulars && is_due;
                 member.can_brief = line.has_regulars;
                 self.division.join(uid.clone(), line.held.clone(), now);
-                self.division.set_knows_visits(uid, line.knows_visits);
                 let pauses = self.accounts.pauses(now).take(MAX_CATCH_UP).collect();
                 let bans = self.bans.in_force(now).take(MAX_CATCH_UP);
                 let news = News { pauses, bans: bans.collect(), ..learned };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, watch};
 use weir_limiter::fleet::Shares;
 use weir_limiter::{Advisor, Report, Retune, Tuner, Tuning};
-use weir_protocol::{FLEET, Hello, ToSidecar, VISITS};
+use weir_protocol::{Hello, ToSidecar, VERSION};
 
 use super::{Attachment, Planned, SessionId};
 
@@ -19,7 +19,6 @@ pub(super) struct Line {
     pub(super) number: u64,
     pub(super) held: BTreeMap<String, f64>,
     pub(super) has_regulars: bool,
-    pub(super) knows_visits: bool,
     shares: watch::Sender<(u64, Shares)>,
     mail: mpsc::Sender<Box<ToSidecar>>,
 }
@@ -39,8 +38,6 @@ impl Line {
 pub struct Desired {
     pub epoch: u64,
     pub plan: Arc<Planned>,
-    /// The plan, as far as this sidecar can read it.
-    pub document: Arc<str>,
     pub tuning: Tuning,
     pub is_terminating: bool,
 }
@@ -48,24 +45,25 @@ pub struct Desired {
 #[derive(Debug)]
 pub(super) struct Session {
     pub(super) number: u64,
-    capabilities: Vec<String>,
+    pub(super) version: String,
     desired: watch::Sender<Option<Desired>>,
-    /// `None` for a sidecar that is too old to take part in its fleet.
+    /// `None` for a sidecar that is older than its operator. It gets plans, and nothing else.
     pub(super) line: Option<Line>,
     tuner: Tuner,
     pub(super) advisor: Advisor,
     is_terminating: bool,
     pub(super) acknowledged: Option<Desired>,
-    pub(super) trouble: Option<Trouble>,
+    /// Why it cannot enforce the plan that it was last sent.
+    pub(super) rejection: Option<String>,
     pub(super) last_report: Option<Report>,
     /// It follows the reports in steps, so that status is steady.
     pub(super) reading: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Trouble {
-    Rejected(String),
-    Lacks(&'static str),
+/// A version's major and minor numbers. Builds that differ only after them work together.
+fn release(version: &str) -> Option<(u32, u32)> {
+    let mut numbers = version.split('.').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
 /// The parts of a report that show in status.
@@ -85,19 +83,17 @@ impl Session {
         let (number, (desired, receiver)) = (id.number, watch::channel(None));
         let (shares, mail) = (watch::channel(Default::default()), mpsc::channel(MAILBOX));
         let (held, has_regulars) = (hello.shares, hello.has_regulars);
-        let knows_visits = hello.capabilities.iter().any(|name| name == VISITS);
-        let line =
-            Line { number, held, has_regulars, knows_visits, shares: shares.0, mail: mail.0 };
+        let line = Line { number, held, has_regulars, shares: shares.0, mail: mail.0 };
         let session = Self {
-            line: hello.capabilities.iter().any(|name| name == FLEET).then_some(line),
+            line: (release(&hello.version) >= release(VERSION)).then_some(line),
             number,
-            capabilities: hello.capabilities,
+            version: hello.version,
             desired,
             tuner: Tuner::resuming(hello.tuning),
             advisor: Advisor::default(),
             is_terminating: false,
             acknowledged: None,
-            trouble: None,
+            rejection: None,
             last_report: None,
             reading: None,
         };
@@ -112,29 +108,20 @@ impl Session {
         self.desired.borrow().clone()
     }
 
-    fn form<'a>(&self, planned: &'a Planned) -> &'a (Arc<str>, Vec<&'static str>) {
-        let [whole, before_visits, before_fleet] = &planned.forms;
-        self.line
-            .as_ref()
-            .map_or(before_fleet, |line| if line.knows_visits { whole } else { before_visits })
+    pub(super) fn is_old(&self) -> bool {
+        self.line.is_none()
     }
 
     /// Pushes only on a real change.
     pub(super) fn assign(&mut self, planned: &Arc<Planned>) {
         let previous = self.desired();
-        let (_, needs) = self.form(planned);
-        if let Some(lacking) = needs.iter().find(|n| !self.capabilities.iter().any(|c| c == *n)) {
-            self.trouble = Some(Trouble::Lacks(lacking));
-            return;
-        }
-        self.trouble.take_if(|trouble| matches!(trouble, Trouble::Lacks(_)));
         if previous.as_ref().is_some_and(|previous| Arc::ptr_eq(&previous.plan, planned)) {
             return;
         }
         let old_plan = previous.as_ref().map_or(&planned.plan, |previous| &previous.plan.plan);
         self.tuner.replan(old_plan, &planned.plan);
         // It was about the old plan, and may well have been taken.
-        (self.trouble, self.advisor) = (None, Advisor::default());
+        (self.rejection, self.advisor) = (None, Advisor::default());
         self.push(planned.clone());
     }
 
@@ -149,14 +136,13 @@ impl Session {
     fn push(&mut self, plan: Arc<Planned>) {
         let epoch = self.desired().map_or(1, |desired| desired.epoch + 1);
         let (tuning, is_terminating) = (self.tuner.tuning(), self.is_terminating);
-        let document = self.form(&plan).0.clone();
-        self.desired.send_replace(Some(Desired { epoch, plan, document, tuning, is_terminating }));
+        self.desired.send_replace(Some(Desired { epoch, plan, tuning, is_terminating }));
     }
 
     pub(super) fn acknowledge(&mut self, epoch: u64, error: Option<String>) {
         let Some(desired) = self.desired().filter(|desired| desired.epoch == epoch) else { return };
         match error {
-            Some(error) => self.trouble = Some(Trouble::Rejected(error)),
+            Some(error) => self.rejection = Some(error),
             None => self.acknowledged = Some(desired),
         }
     }

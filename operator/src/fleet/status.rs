@@ -7,13 +7,13 @@ use k8s_openapi::jiff::Timestamp;
 use weir_limiter::plan::{Cpu, Mode};
 use weir_limiter::{Learned, Plan, Topic, Tuning};
 use weir_policy::status::{CapacityStatus, Parameters, RateLimitPolicyStatus, WorkloadStatus};
+use weir_protocol::VERSION;
 
 use super::capacity::{Consensus, Total};
 use super::conditions::{Finding, condition, finding};
 use super::lists::{self, List};
 use super::policy::Policy;
 use super::pool::MAX_WORKLOADS;
-use super::session::Trouble;
 use super::{Injection, Name, Namespace, Pod, PodObject, autoscalers, holder, services};
 use crate::inject::INJECT_LABEL;
 
@@ -49,8 +49,8 @@ struct Survey {
     unusable_secret: Option<String>,
     unusable_store: Option<String>,
     unusable_kernel: Option<String>,
-    /// A pod whose sidecar is too old to count with the others.
-    loner: Option<String>,
+    /// An account of a pod whose sidecar is older than the operator.
+    old: Option<String>,
     advice: BTreeSet<String>,
     /// From what pods have seen. The first pod's wording stands for all.
     observed: BTreeMap<Topic, String>,
@@ -193,16 +193,21 @@ impl Survey {
         };
         let acknowledged = session.acknowledged.as_ref().filter(|a| Arc::ptr_eq(&a.plan, planned));
         self.is_behind |= acknowledged.is_none();
-        match &session.trouble {
-            Some(Trouble::Rejected(why)) => {
-                return Err((Gap::PlanRejected, format!("rejected the plan: {why}")));
+        if session.is_old() {
+            let account = format!(
+                "has sidecar {}, and the operator is {VERSION}: restart it to upgrade",
+                session.version
+            );
+            self.old.get_or_insert_with(|| format!("pod {} {account}", pod.object.name));
+            if session.rejection.is_some() {
+                return Err((
+                    Gap::SidecarTooOld,
+                    format!("keeps its last plan, since it {account}"),
+                ));
             }
-            Some(Trouble::Lacks(capability)) => {
-                let account =
-                    format!("has a sidecar that lacks {capability}: restart it to upgrade");
-                return Err((Gap::SidecarTooOld, account));
-            }
-            None => {}
+        }
+        if let Some(why) = &session.rejection {
+            return Err((Gap::PlanRejected, format!("rejected the plan: {why}")));
         }
         let tuning =
             acknowledged.ok_or((Gap::Pending, "has yet to acknowledge the plan".into()))?.tuning;
@@ -210,9 +215,6 @@ impl Survey {
             (policy.pool.share_of_total(&pod.object.id.uid), session.last_report.as_ref());
         let q = own.and_then(|report| report.capacity).map(|learned| learned.in_force());
         let tuning = planned.plan.stages_at(q).within_share(tuning, share);
-        if session.line.is_none() && planned.plan.shared_limits().next().is_some() {
-            self.loner.get_or_insert_with(|| pod.object.name.clone());
-        }
         let lowest = self.lowest.get_or_insert(tuning);
         *lowest =
             Tuning { rate: lowest.rate.min(tuning.rate), burst: lowest.burst.min(tuning.burst) };
@@ -321,9 +323,7 @@ impl Survey {
             finding(true, "RedisUnavailable", account)
         } else if let Some(account) = &self.unusable_kernel {
             finding(true, "KernelDropUnavailable", account)
-        } else if let Some(pod) = &self.loner {
-            let account =
-                format!("pod {pod} counts Workload limits for itself: restart it to upgrade");
+        } else if let Some(account) = &self.old {
             finding(true, "SidecarTooOld", account)
         } else if let Some(pod) = &self.blind {
             finding(true, "CpuUnreadable", format!("pod {pod} cannot read its app's CPU"))

@@ -23,7 +23,7 @@ pub struct Attachment {
     pub session: SessionId,
     /// Closed when the pod is deleted, or attaches again.
     pub desired: watch::Receiver<Option<Desired>>,
-    /// With their serial. This and `mail` are closed for a sidecar that is too old for them.
+    /// With their serial. This and `mail` are closed for a sidecar that is older than its operator.
     pub shares: watch::Receiver<(u64, Shares)>,
     pub mail: mpsc::Receiver<Box<ToSidecar>>,
 }

@@ -15,7 +15,6 @@ use weir_limiter::{Plan, plan};
 use self::check::{Result, networks, positive, require};
 use self::client::{client, secret_key};
 use self::limits::limits;
-pub(crate) use self::overrides::read_amendment;
 pub use self::overrides::{amend, read_override};
 use crate::spec::{self, MAX_CONNECTIONS, NOTHING_TO_ENFORCE};
 use crate::{FieldError, RateLimitPolicySpec, Selector, stages};

@@ -20,7 +20,7 @@ pub fn read_override(spec: &Value) -> Result<RateLimitOverrideSpec> {
 }
 
 /// With what it comes to for a policy that has all that it names.
-pub(crate) fn read_amendment(spec: &Value) -> Result<(RateLimitOverrideSpec, Amendment)> {
+fn read_amendment(spec: &Value) -> Result<(RateLimitOverrideSpec, Amendment)> {
     let spec = RateLimitOverrideSpec::read(spec.clone()).map_err(|error| error.within("spec"))?;
     let matches = spec
         .limits

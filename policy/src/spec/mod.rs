@@ -11,7 +11,6 @@ pub(crate) mod sources;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use weir_limiter::plan::Scope;
 use weir_limiter::plan::{Headers, Listed, Mode, ProxyProtocol};
 
 pub use self::connections::*;
@@ -22,8 +21,7 @@ pub use self::lists::*;
 pub use self::overrides::*;
 use crate::Selector;
 use crate::status::RateLimitPolicyStatus;
-pub use crate::values::CpuAmount;
-use crate::values::{Network, Percent, Rate, Source, Span};
+use crate::values::{CpuAmount, Network, Percent, Rate, Source, Span};
 
 pub(crate) const MAX_NETWORKS: usize = 10_000;
 /// For every other list and map.

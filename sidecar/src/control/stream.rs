@@ -14,9 +14,7 @@ use tonic::Streaming;
 use tracing::{error, info, warn};
 use weir_limiter::fleet::Shares;
 use weir_limiter::{Plan, Tuning};
-use weir_protocol::{
-    CAPABILITIES, FromSidecar, Hello, Push, SigningKey, ToSidecar, decode_plan, wire,
-};
+use weir_protocol::{FromSidecar, Hello, Push, SigningKey, ToSidecar, VERSION, decode_plan, wire};
 
 use super::peers::Peers;
 use super::{Connector, cache};
@@ -140,8 +138,7 @@ impl StreamControl {
         let token = std::fs::read_to_string(&self.link.token_file).context("reading the token")?;
         let (outbox, messages) = mpsc::channel(OUTBOX);
         let hello = Hello {
-            version: env!("CARGO_PKG_VERSION").into(),
-            capabilities: CAPABILITIES.iter().map(|name| name.to_string()).collect(),
+            version: VERSION.into(),
             tuning: self.admission.in_force().1,
             shares: self.admission.gate.shares().of.clone(),
             has_regulars: self.admission.gate.demand().1,

@@ -32,7 +32,7 @@ const LEAST_RATE: f64 = 100.0;
 
 /// Where the XDP program's keeper is.
 #[derive(Clone, Debug)]
-pub enum KernelDrop {
+pub(crate) enum KernelDrop {
     /// On a thread of this process.
     Own(Arc<std::os::unix::net::UnixStream>),
     /// Behind this Unix socket.
@@ -41,7 +41,7 @@ pub enum KernelDrop {
 
 impl KernelDrop {
     /// The calling thread must have the capabilities, and is left with none but that to bind a low port.
-    pub fn own(scope: Scope) -> Result<Self> {
+    pub(crate) fn own(scope: Scope) -> Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let keep = move || {
             let mut keeper = Keeper::start(Ok(scope));

@@ -106,15 +106,14 @@ fn still(title: &str, main: &str, Words { ending, .. }: &Words) -> String {
     )
 }
 
-fn puzzle(puzzle: &str, seconds: u64, script: Option<&str>, words: &Words) -> String {
-    let linked = script.map(|url| format!("<script src=\"{}\"></script>", escape(url)));
+fn puzzle(puzzle: &str, seconds: u64, script: &str, words: &Words) -> String {
     let main = format!(
         "<p role=\"status\" data-puzzle=\"{puzzle}\" data-bits=\"{PUZZLE_BITS}\" \
          data-parts=\"{PUZZLE_PARTS}\" data-cookie=\"{PASS_NAME}\" data-seconds=\"{seconds}\">\
          This site is very busy, and needs JavaScript to let you in. Without it, try again in a \
          little while.</p><progress value=\"0\" aria-label=\"Progress\" hidden></progress>\
-         <script>{SCRIPT}</script>{}",
-        linked.unwrap_or_default()
+         <script>{SCRIPT}</script><script src=\"{}\"></script>",
+        escape(script)
     );
     still(words.title_or("One moment"), &main, words)
 }
@@ -153,9 +152,7 @@ pub(crate) fn with_body<T>(
                 "</main></html>\n",
             ]);
         }
-        Page::Puzzle { puzzle: text, seconds, script } => {
-            puzzle(text, *seconds, script.as_deref(), words)
-        }
+        Page::Puzzle { puzzle: text, seconds, script } => puzzle(text, *seconds, script, words),
         Page::Still { retry } => {
             let link = retry
                 .as_ref()

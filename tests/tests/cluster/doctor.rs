@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use weir_tests::cluster::{Shop, get, policy, setting};
+use weir_tests::cluster::{Shop, get, setting};
 use weir_tests::programs::built;
 use weir_tests::{check, eventually};
 
@@ -91,7 +91,6 @@ fn it_tells_what_would_break_and_changes_nothing() {
         "-p",
         r#"{"spec":{"ports":[{"port":80,"targetPort":8080}]}}"#,
     ]);
-    shop.apply(&policy(json!({})).to_string()).unwrap();
     let closed = json!({"podSelector": {}, "policyTypes": ["Egress"]});
     shop.apply(&json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "closed"}, "spec": closed}).to_string()).unwrap();
 
@@ -104,10 +103,6 @@ fn it_tells_what_would_break_and_changes_nothing() {
             "set that targetPort to http",
             "NetworkPolicy closed keeps its sidecar from the operator",
             "ok ResourceQuota all: limits.memory has 176Mi left",
-            &format!(
-                "policy {}/shop uses what release b4070c0 lacks: a learned capacity",
-                shop.namespace
-            ),
         ],
     );
     forbid_init_containers(&shop);

@@ -13,7 +13,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use weir_drill::{Fate, Jar, Role, Score, Shot, Site};
-use weir_limiter::caller::{COOKIE_NAME, Invitation, SIGNING_KEY};
+use weir_limiter::caller::{COOKIE_NAME, SIGNING_KEY};
 use weir_limiter::fleet::{Demand, Shares};
 use weir_limiter::{Answer, Gate, Moment, Outcome, Refusal, Report, Seed, Verdict, Visit};
 use weir_operator::fleet::{
@@ -21,7 +21,7 @@ use weir_operator::fleet::{
 };
 use weir_policy::status::RateLimitPolicyStatus;
 use weir_protocol::bootstrap::Capture;
-use weir_protocol::{CAPABILITIES, FromSidecar, Hello, ToSidecar, decode_plan};
+use weir_protocol::{FromSidecar, Hello, ToSidecar, VERSION, decode_plan};
 use weir_sidecar::NEWS_GAP;
 
 const START: Moment = Moment::from_nanos(1_800_000_000 * 1_000_000_000);
@@ -182,7 +182,7 @@ impl World {
     pub(crate) fn attach(&mut self, number: usize) {
         let pod = self.pods.get_mut(&number).unwrap();
         let hello = Hello {
-            capabilities: CAPABILITIES.iter().map(|name| name.to_string()).collect(),
+            version: VERSION.into(),
             shares: pod.gate.shares().of.clone(),
             has_regulars: pod.gate.demand().1,
             ..Hello::default()
@@ -328,10 +328,10 @@ impl World {
             }
             Outcome::Refused(refusal) => {
                 pod.score.note(&shot, 0.0, Fate::Refused);
-                let invitation =
-                    shot.keeps_cookies.then(|| pod.gate.invite(&refusal, &head, INGRESS, self.now));
-                if let Some(Some(Invitation::Cookie(value))) = invitation {
-                    self.give_cookie(shot.actor, &format!("{COOKIE_NAME}={value}"));
+                let reply =
+                    shot.keeps_cookies.then(|| pod.gate.reply(&refusal, &head, INGRESS, self.now));
+                if let Some(cookie) = reply.and_then(|reply| reply.cookie) {
+                    self.give_cookie(shot.actor, &format!("{COOKIE_NAME}={}", cookie.value));
                 }
                 Some(refusal)
             }
@@ -362,8 +362,12 @@ impl Pod {
         let Some(stream) = &mut self.stream else { return up };
         if stream.desired.has_changed().unwrap() {
             let desired = stream.desired.borrow_and_update().clone().unwrap();
-            gate.install(Arc::new(decode_plan(&desired.document).unwrap()), desired.tuning, now)
-                .unwrap();
+            gate.install(
+                Arc::new(decode_plan(&desired.plan.document).unwrap()),
+                desired.tuning,
+                now,
+            )
+            .unwrap();
             self.epoch = desired.epoch;
             up.push(FromSidecar::Ack { epoch: desired.epoch, error: None });
         }
