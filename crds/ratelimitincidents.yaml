@@ -305,6 +305,13 @@ spec:
                           description: The share that it covers now. Absent once that flood has gone.
                           format: double
                           type: number
+                        hosts:
+                          description: >-
+                            Where its flood went, unless a condition names the host. A rule is for these
+                            alone.
+                          items:
+                            type: string
+                          type: array
                         namedAt:
                           type: string
                         number:

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use weir_limiter::insight::{Attribute, AttributeKind, Drawn, Samples};
 
 use crate::search::{Bits, Evidence, MOST_PEOPLE, Population, Rest};
+use crate::signature::is_sent_by_browsers;
 use crate::users::{ENOUGH, Users};
 use crate::{Condition, Incident, Signature, Unnamed};
 
@@ -17,6 +18,7 @@ pub(crate) const MOST_USERS: f64 = 0.01;
 const LEAST_ALONE: f64 = 0.1;
 const LEAST_TOGETHER: f64 = 0.4;
 const MAX_SIGNATURES: usize = 12;
+const MAX_HOSTS: usize = 8;
 const MAX_OPTIONS: usize = 64;
 
 /// Rounds, of a second each, that samples are kept for. People take a few to show that they are.
@@ -130,7 +132,9 @@ impl Analyst {
             options.push((count, attribute, false));
             // The lack of a header tells nothing unless most users have it.
             let is_expected = || {
-                attribute.kind == AttributeKind::Header && self.users.mostly_have(attribute.id())
+                attribute.kind == AttributeKind::Header
+                    && is_sent_by_browsers(&attribute.name)
+                    && self.users.mostly_have(attribute.id())
             };
             options.extend(
                 is_expected().then(|| (left.count().saturating_sub(count), attribute, true)),
@@ -143,6 +147,26 @@ impl Analyst {
             absent,
         };
         options.into_iter().take(MAX_OPTIONS).map(condition).collect()
+    }
+
+    /// Adds those that a good part of its `matches` in the flood are for.
+    fn note_hosts(&self, signature: &mut Signature, flood: &Population, matches: &Bits) {
+        let is_host = |it: &&Attribute| it.kind == AttributeKind::Host;
+        if signature.conditions.iter().any(|it| is_host(&&it.attribute)) {
+            return;
+        }
+        for host in self.names.values().map(|(it, _)| it).filter(is_host) {
+            let id = host.id();
+            let requests = flood.requests.iter().enumerate();
+            let count =
+                requests.filter(|(index, ids)| matches.has(*index) && ids.contains(&id)).count();
+            let is_new =
+                signature.hosts.len() < MAX_HOSTS && !signature.hosts.contains(&host.value);
+            if is_new && count as f64 > LEAST_ALONE * matches.count() as f64 {
+                signature.hosts.push(host.value.clone());
+            }
+        }
+        signature.hosts.sort();
     }
 
     /// Brings the shares of the incident's signatures up to date, and adds any that are new.
@@ -171,6 +195,9 @@ impl Analyst {
             let share = evidence.flood_share(&matches.flood);
             signature.flood = signature.flood.max(share);
             signature.flood_now = (share >= LEAST_ALONE / 2.0).then_some(share);
+            if signature.flood_now.is_some() {
+                self.note_hosts(signature, &evidence.flood, &matches.flood);
+            }
             if has_users {
                 signature.users_seen = evidence.users.len() as u32;
                 signature.users = evidence.users_hit(&matches.contexts, usize::MAX) as f64
@@ -190,11 +217,12 @@ impl Analyst {
                 evidence.search(&self.options(&evidence.flood, &rest.flood), &rest, LEAST_ALONE)
         {
             let number = incident.last_signature + 1 + new.len() as u32;
-            let (flood, flood_now, users, users_seen) = Default::default();
+            let (hosts, flood, flood_now, users, users_seen) = Default::default();
             let mut signature = Signature {
                 number,
                 named_at: now,
                 conditions,
+                hosts,
                 flood,
                 flood_now,
                 users,

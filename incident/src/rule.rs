@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 use weir_limiter::insight::{Attribute, AttributeKind, ID_PATTERN};
 
+use crate::signature::is_sent_by_browsers;
 use crate::{Condition, Signature};
 
 /// For one expression of Cloud Armor's, and one part of it.
@@ -51,7 +52,9 @@ fn pattern(Attribute { kind, value, .. }: &Attribute) -> String {
             format!("^{}/?$", Vec::from_iter(segments).join("/"))
         }
         AttributeKind::PathPrefix => format!("^{}(?:/|$)", literal(value)),
-        AttributeKind::Host => format!("^{}(?::[0-9]+)?$", literal(value)),
+        AttributeKind::Host => {
+            format!("^(?:{})(?::[0-9]+)?$", Vec::from_iter(value.split(' ').map(literal)).join("|"))
+        }
         AttributeKind::RefererHost => format!("^https?://{}(?::[0-9]+)?(?:[/?]|$)", literal(value)),
         AttributeKind::Header => ".".into(),
         AttributeKind::Method | AttributeKind::Network | AttributeKind::HeaderValue => {
@@ -62,9 +65,8 @@ fn pattern(Attribute { kind, value, .. }: &Attribute) -> String {
 
 /// The route that a policy or an override takes, with no `action` or `challenge` yet.
 pub fn route(signature: &Signature) -> Result<Value, String> {
-    check(signature)?;
     let (mut all, mut except) = (json!({}), Vec::new());
-    for condition @ Condition { attribute, absent } in &signature.conditions {
+    for condition @ Condition { attribute, absent } in &conditions(signature)? {
         let Attribute { kind, name, value } = attribute;
         match kind {
             AttributeKind::Route if value.contains('*') => {
@@ -72,8 +74,12 @@ pub fn route(signature: &Signature) -> Result<Value, String> {
             }
             AttributeKind::Route => all["path"] = json!(value),
             AttributeKind::PathPrefix => all["pathPrefix"] = json!(value),
-            AttributeKind::Method => all["methods"] = json!([value]),
-            AttributeKind::Host => all["hosts"] = json!([value]),
+            AttributeKind::Method => {
+                all["methods"] = json!([value]);
+                // There, `GET` stands for `HEAD` too.
+                except.extend((value == "GET").then(|| json!({"methods": ["HEAD"]})));
+            }
+            AttributeKind::Host => all["hosts"] = value.split(' ').collect(),
             AttributeKind::Network => all["sources"] = json!([value]),
             AttributeKind::Header if *absent => {
                 except.push(json!({"headersRegex": {name: pattern(attribute)}}))
@@ -91,13 +97,31 @@ pub fn route(signature: &Signature) -> Result<Value, String> {
     )
 }
 
-/// A stored signature may have been edited.
-fn check(Signature { number, conditions, .. }: &Signature) -> Result<(), String> {
-    let is_good = |(index, it): (usize, &Condition)| {
-        it.is_sound() && conditions[..index].iter().all(|earlier| earlier.subject() != it.subject())
+/// Its own, and one whose value is its hosts, with spaces between them. A stored signature may have been edited.
+fn conditions(
+    Signature { number, conditions, hosts, .. }: &Signature,
+) -> Result<Vec<Condition>, String> {
+    let host = |name: &str| Attribute::new(AttributeKind::Host, "", name);
+    let mut all = conditions.clone();
+    all.extend(
+        (!hosts.is_empty()).then(|| Condition { attribute: host(&hosts.join(" ")), absent: false }),
+    );
+    let is_first = |(index, it): (usize, &Condition)| {
+        all[..index].iter().all(|earlier| earlier.subject() != it.subject())
     };
-    let is_sound = !conditions.is_empty() && conditions.iter().enumerate().all(is_good);
-    if is_sound { Ok(()) } else { Err(format!("signature {number} is not as Weir writes them")) }
+    let is_sound = conditions.iter().all(Condition::is_sound)
+        && hosts.iter().all(|name| host(name).is_sound())
+        && all.iter().enumerate().all(is_first);
+    if conditions.is_empty() || !is_sound {
+        return Err(format!("signature {number} is not as Weir writes them"));
+    }
+    match conditions.iter().find(|it| it.absent && !is_sent_by_browsers(it.subject())) {
+        Some(lack) => Err(format!(
+            "browsers do not send {}, so a rule on its absence could deny every user",
+            lack.subject()
+        )),
+        None => Ok(all),
+    }
 }
 
 fn weir(signature: &Signature) -> Result<String, String> {
@@ -125,7 +149,7 @@ fn cloudflare(condition: &Condition) -> String {
             format!("({path} eq {quoted} or starts_with({path}, \"{value}/\"))")
         }
         AttributeKind::Method => format!("http.request.method eq {quoted}"),
-        AttributeKind::Host => format!("http.host eq {quoted}"),
+        AttributeKind::Host => format!("http.host in {{\"{}\"}}", value.replace(' ', "\" \"")),
         AttributeKind::Network => format!("ip.src in {{{value}}}"),
         AttributeKind::Header if *absent => format!(
             "not any(lower(http.request.headers.names[*])[*] eq \"{name}\") and not http.request.headers.truncated"
@@ -157,7 +181,9 @@ fn cloud_armor(conditions: &[Condition]) -> Result<String, String> {
                 format!("{path}.matches({})", json!(pattern(attribute)))
             }
             AttributeKind::Method => format!("request.method == {quoted}"),
-            AttributeKind::Host => format!("{header}.lower() == {quoted}"),
+            AttributeKind::Host => {
+                format!("{header}.lower().matches({})", json!(pattern(attribute)))
+            }
             AttributeKind::Network => format!("inIpRange(origin.ip, {quoted})"),
             AttributeKind::Header if *absent => format!("!has({header})"),
             AttributeKind::Header => format!("{header} != \"\""),
@@ -175,7 +201,7 @@ fn cloud_armor(conditions: &[Condition]) -> Result<String, String> {
     Ok([guards, parts].concat().join(" && "))
 }
 
-fn nginx(Signature { number, conditions, .. }: &Signature) -> String {
+fn nginx(number: u32, conditions: &[Condition]) -> String {
     let flag = format!("$weir_signature_{number}");
     let unless = |condition: &Condition| {
         let Condition { attribute, absent } = condition;
@@ -223,8 +249,7 @@ fn haproxy(condition: &Condition) -> String {
 
 /// The error is a sentence that says why this format cannot hold the signature.
 pub fn export(signature: &Signature, format: Format) -> Result<Rule, String> {
-    check(signature)?;
-    let conditions = &signature.conditions;
+    let conditions = &conditions(signature)?;
     let has = |is_it: &dyn Fn(&Attribute) -> bool| conditions.iter().any(|it| is_it(&it.attribute));
     let is_known = |it: &Condition| {
         format == Format::Weir
@@ -251,7 +276,9 @@ pub fn export(signature: &Signature, format: Format) -> Result<Rule, String> {
             (each(cloudflare).join(" and "), "it is the expression of a custom rule")
         }
         Format::CloudArmor => (cloud_armor(conditions)?, "it is the --expression of a rule"),
-        Format::Nginx => (comment + &nginx(signature), "it goes in a server block"),
+        Format::Nginx => {
+            (comment + &nginx(signature.number, conditions), "it goes in a server block")
+        }
         Format::HaProxy => (
             format!("{comment}http-request deny if {}", each(haproxy).join(" ")),
             "it goes in a frontend",
@@ -261,6 +288,10 @@ pub fn export(signature: &Signature, format: Format) -> Result<Rule, String> {
         place,
         "only Weir knows exempt, verified and reserve traffic, so this rule does not spare it",
     ];
+    notes.push(match has(&|it| it.kind == AttributeKind::Host) {
+        true => "it names the host as the pods saw it: mend that if a proxy rewrites Host",
+        false => "the flood had no usual host, so add your own if the proxy serves other sites",
+    });
     if has(&|it| it.kind == AttributeKind::Network) {
         notes
             .push("it tests the address that connects, so it matches nothing behind another proxy");

@@ -20,7 +20,7 @@ const VARYING: [&str; 9] = [
     "upgrade-insecure-requests",
 ];
 /// A proxy adds these, so one in front of it does not see them.
-const FROM_PROXIES: [&str; 19] = [
+const FROM_PROXIES: [&str; 20] = [
     "b3",
     "cdn-loop",
     "cf-",
@@ -31,6 +31,7 @@ const FROM_PROXIES: [&str; 19] = [
     "traceparent",
     "true-client-ip",
     "via",
+    "x-amz-cf-",
     "x-amzn-",
     "x-b3-",
     "x-cloud-trace-",
@@ -60,6 +61,9 @@ pub struct Signature {
     pub named_at: Timestamp,
     /// A request matches if all of them hold.
     pub conditions: Vec<Condition>,
+    /// Where its flood went, unless a condition names the host. A rule is for these alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
     /// The largest share of the flood that it has covered, from 0 to 1.
     pub flood: f64,
     /// The share that it covers now. Absent once that flood has gone.
@@ -79,6 +83,12 @@ pub fn percent(share: f64) -> String {
         most @ 99.0..100.0 => format!("{:.1}%", most.min(99.9)),
         some => format!("{some:.0}%"),
     }
+}
+
+/// Any other header may have been added on the way, so that further out every user lacks it.
+pub(crate) fn is_sent_by_browsers(name: &str) -> bool {
+    weir_limiter::insight::is_always_valued(name.as_bytes())
+        || ["priority", "referer", "upgrade-insecure-requests"].contains(&name)
 }
 
 impl Condition {

@@ -22,8 +22,10 @@ const NGINX: &str = "daemon off; master_process off; pid FOLDER/pid; events {}
 const HAPROXY: &str = "defaults\n  mode http\n  timeout client 9s\n  timeout connect 9s\n  timeout server 9s\n\
     frontend site\n  bind LISTEN\nRULE\n  http-request return status 200\n";
 
-fn signature(conditions: Value) -> Signature {
-    let all = json!({"number": 7, "namedAt": "2030-01-01T00:00:05Z", "flood": 0.9, "users": 0, "usersSeen": 100, "conditions": conditions});
+/// A last entry that is a list holds its hosts.
+fn signature(mut conditions: Value) -> Signature {
+    let hosts = conditions.as_array_mut().unwrap().pop_if(|it| it.is_array()).unwrap_or(json!([]));
+    let all = json!({"hosts": hosts, "number": 7, "namedAt": "2030-01-01T00:00:05Z", "flood": 0.9, "users": 0, "usersSeen": 100, "conditions": conditions});
     serde_json::from_value(all).unwrap()
 }
 
@@ -48,7 +50,12 @@ fn each_kind_of_condition_denies_the_same_requests_in_nginx_haproxy_and_weir() {
     let agent = |value: &str| format!("GET /\nUser-Agent: {value}");
     let (hostile, longer, other) =
         (agent(HOSTILE), agent(&format!("{HOSTILE}!")), agent(&HOSTILE.replace(".*", "x")));
-    let cases: [(Value, &[&str], &[&str]); 10] = [
+    let cases: [(Value, &[&str], &[&str]); 11] = [
+        (
+            json!([{"kind": "Method", "value": "GET"}, ["a.example", "b.example"]]),
+            &["GET /\nHost: a.example", "GET /\nHost: B.example:80"],
+            &["GET /", "GET /\nHost: a.example.org", "HEAD /\nHost: a.example"],
+        ),
         (
             json!([{"kind": "Route", "value": "/diff/*"}]),
             &["GET /diff/12", "GET /DIFF/a%31/?x"],
