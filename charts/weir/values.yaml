@@ -82,8 +82,10 @@ sidecar:
   readinessProbe: Auto
   # Those that the image is built for, such as [amd64, arm64]. Empty means the operator's own.
   architectures: []
-  # [weir.dev/app-cpu] Whether to share the pod's process namespace, to read the app's CPU.
-  appCpu: enabled
+  # [weir.dev/app-cpu] Whether to share the pod's process namespace, to read the app's CPU each
+  # second: enabled, disabled, or Auto for where the policy writes feedback.cpu. Otherwise the
+  # app's CPU comes from the cluster's metrics API.
+  appCpu: Auto
   # [weir.dev/kernel-drop] Whether to drop denied and banned sources with XDP. It adds a container
   # that starts with BPF, PERFMON and NET_ADMIN, and helps only where clients connect directly.
   kernelDrop: disabled

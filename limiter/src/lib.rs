@@ -26,11 +26,12 @@ mod visitors;
 pub mod caller {
     pub use crate::visitors::{
         COOKIE_LIFETIME, COOKIE_NAME, Cookie, PASS_NAME, PUZZLE_BITS, PUZZLE_PARTS, Page, Reply,
-        SIGNING_KEY, Secrets, SetCookie, VOUCH_HEADER, solve,
+        SIGNING_KEY, Secrets, SetCookie, VOUCH_HEADER, is_own_cookie, solve,
     };
 }
 
 pub use capacity::{Basis, Learned, LimitReport, NormalUser, Reason, Report, Retune, Tuner};
+pub use capacity::{CpuSample, CpuWindow, SampledCpu};
 pub use class::{Class, PerClass};
 pub use cost::Cost;
 pub use gate::{Answer, Bill, Gate, GateCounts, Outcome, Usage, Verdict, Visit};
@@ -42,6 +43,7 @@ pub use limits::window::end_of_month;
 pub use moment::Moment;
 pub use plan::{Plan, PlanError, Tuning};
 pub use queue::Ticket;
+pub use request::client::{is_cdn_header, is_private_address};
 pub use request::pattern::compile_path_regex;
 pub use request::{Head, RawHead, Seed, Tag};
 pub use table::share::{set_table_memory, table_memory};

@@ -16,6 +16,7 @@ use crate::inject::Surroundings;
 pub const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
 /// In the operator's ConfigMap, where the chart's check writes `privileged` or `restricted`.
 pub const POD_SECURITY_KEY: &str = "podSecurityDefault";
+pub const METRICS_GROUP: &str = "metrics.k8s.io";
 
 #[derive(Clone, Debug, Default)]
 pub struct Platform {
@@ -125,12 +126,13 @@ impl Survey {
                 listed.map(|all| all.into_iter().map(|it| (it.name_any(), it.handler)).collect()),
             )
         };
-        let (metadata, runtime_handlers, limit_ranges, quotas, network_policies) = tokio::try_join!(
+        let (metadata, runtime_handlers, limit_ranges, quotas, network_policies, services) = tokio::try_join!(
             metadata(client, namespace),
             runtimes,
             all(Api::<LimitRange>::namespaced(client.clone(), namespace)),
             all(Api::<ResourceQuota>::namespaced(client.clone(), namespace)),
             all(Api::<NetworkPolicy>::namespaced(client.clone(), namespace)),
+            all(Api::<Service>::namespaced(client.clone(), namespace)),
         )?;
         let label = |key: &str| metadata.labels.as_ref()?.get(key);
         let user = allowed_user(&metadata);
@@ -138,10 +140,6 @@ impl Survey {
         let is_restricted = is_managed
             .then_some(true)
             .or(label(POD_SECURITY_LABEL).map(|level| level != "privileged"));
-        let services = match platform.is_gke() {
-            true => all(Api::<Service>::namespaced(client.clone(), namespace)).await?,
-            false => Vec::new(),
-        };
         let surroundings = Surroundings {
             is_unsure: false,
             lacks_sidecar_ports: minor_version(&platform.version) < 33,

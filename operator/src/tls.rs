@@ -140,13 +140,24 @@ impl Identity {
         self.ca.subscribe()
     }
 
-    /// Derived from the CA's key, so that every replica agrees on it and nothing more is stored.
+    /// From the CA's key, so that every replica agrees on it and nothing more is stored.
+    fn derive(&self, purpose: &str) -> Option<String> {
+        let tag = hmac::sign(&self.issued.load().as_ref()?.root_key, purpose.as_bytes());
+        Some(tag.as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
     pub fn signing_key(&self, policy_uid: &str) -> Option<SigningKey> {
-        let tag = hmac::sign(
-            &self.issued.load().as_ref()?.root_key,
-            format!("cookies {policy_uid}").as_bytes(),
-        );
-        Some(SigningKey(tag.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()))
+        self.derive(&format!("cookies {policy_uid}")).map(SigningKey)
+    }
+
+    /// The API server shows a webhook no certificate, so a path that only it is told stands for one.
+    pub(crate) fn webhook_path(&self) -> Option<String> {
+        Some(format!("/admit/{}", &self.derive("webhook")?[..32]))
+    }
+
+    pub(crate) fn is_webhook_path(&self, path: &str) -> bool {
+        // Comparing their tags takes a time that says nothing of the paths.
+        self.webhook_path().is_some_and(|own| self.derive(&own) == self.derive(path))
     }
 
     /// The PEM that a client must trust.

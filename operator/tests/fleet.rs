@@ -39,7 +39,13 @@ fn pod(id: &str) -> PodObject {
         is_terminating: false,
         is_ready: true,
         cpu_limit: Some(1.0),
-        sidecar: Injection::Present(Sidecar { capture: Capture::Port, ports, sees_app: true }),
+        sidecar: Injection::Present(Sidecar {
+            capture: Capture::Port,
+            ports,
+            sees_app: true,
+            is_behind_mesh: false,
+            may_lose_peer: false,
+        }),
         ..PodObject::default()
     }
 }
@@ -259,6 +265,7 @@ fn a_service_that_goes_around_the_sidecar_is_reported_with_its_patch() {
         name: name("web"),
         selector: labels(),
         is_headless: false,
+        is_external: false,
         targets: vec![None, Some(target)],
     };
     rig.fleet.apply_service(service(Target::Number(8080)));

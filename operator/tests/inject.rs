@@ -16,7 +16,15 @@ fn answer(pod: &Value, is_restricted: bool, plan: &str, surroundings: &Surroundi
         Operator { address: "weir:9444".into(), server_name: "weir".into(), ca: "CA".into() };
     inject(
         pod,
-        &Context { defaults: &defaults, operator, is_restricted, plan, surroundings, nonce: "n" },
+        &Context {
+            defaults: &defaults,
+            operator,
+            is_restricted,
+            plan,
+            wants_cpu: false,
+            surroundings,
+            nonce: "n",
+        },
     )
 }
 

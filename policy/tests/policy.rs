@@ -132,7 +132,7 @@ fn a_likely_mistake_in_a_rule_is_warned_of_with_the_field_to_use() {
             "limits: [{name: a, match: {pathRegex: login}, perCookies: [a], rate: 1/s}]",
             "count.statuses",
         ),
-        ("limits: [{name: a, match: {methods: [GET]}, rate: 1/s}]", "HEAD"),
+        ("client: {trustedProxies: [10.0.8.0/24], addressHeader: CF-Connecting-IP}", "CDN"),
         ("limits: [{name: a, match: {methods: [DELETE]}, rate: 1/s}]", "add POST"),
         ("limits: [{name: a, algorithm: FixedWindow, rate: 9/month}]", "set redis"),
         ("routes: [{name: a, match: {path: /hook}, reserve: 5%}]", "match.sources"),

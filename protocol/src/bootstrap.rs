@@ -20,6 +20,9 @@ pub const SECRET_DIRECTORY: &str = "/var/run/weir/secret";
 pub const CACHE_DIRECTORY: &str = "/var/run/weir/cache";
 /// It outlasts a container and is no volume, which `kubectl drain` would ask about.
 pub const SHARED_CACHE_DIRECTORY: &str = "/dev/shm/.weir";
+/// Not the app's, so that the app cannot signal the sidecar or read its memory. The rules of capture
+/// know the sidecar's calls by it.
+pub const SIDECAR_USER: u32 = 14700;
 /// Istio's proxy calls the app from these.
 pub const ISTIO_SOURCES: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::new(127, 0, 0, 6)), IpAddr::V6(Ipv6Addr::from_bits(6))];

@@ -15,6 +15,7 @@ use tracing::{info, warn};
 
 use crate::admin::Admin;
 use crate::admission::Admission;
+use crate::connection::Inlet;
 use crate::control;
 use crate::exchange::{Proxy, SlowClients};
 use crate::kernel::{self, KernelDrop};
@@ -25,7 +26,7 @@ use crate::network::{self, Sighting};
 use crate::probe::Prober;
 use crate::server::{Port, Server};
 use crate::tunnel::Guess;
-use crate::{Config, InPod};
+use crate::{Config, Forward, InPod};
 
 /// Under the 30 s that a pod is given by default.
 const DRAIN_TIME: Duration = Duration::from_secs(25);
@@ -72,9 +73,19 @@ impl Sidecar {
             crate::Source::File { .. } => InPod::default(),
         };
         let app = config.forwards.first().context("no port to protect")?.upstream.ip();
-        let probers = Vec::from_iter(
-            config.probes.into_iter().map(|probe| Arc::new(Prober::new(app, probe))),
-        );
+        let inlet = match &pod.redirect {
+            Some(proof) => Inlet::Redirected { keeps_peer: proof.is_ok() },
+            None => Inlet::Open,
+        };
+        *stats.capture_trouble.lock() = pod.redirect.clone().and_then(Result::err);
+        let probers = Vec::from_iter(config.probes.into_iter().map(|probe| {
+            // Istio's agent probes for the kubelet.
+            let askers = pod.kubelet.iter().chain(pod.mesh.iter().map(|mesh| &mesh.sources));
+            let forward = config.forwards.iter().find(|it| it.upstream.port() == probe.port);
+            let kubelet = (forward.filter(|_| pod.redirect == Some(Ok(()))))
+                .map(|it| (it.listen.port(), askers.flatten().copied().collect()));
+            Arc::new(Prober::new(app, probe, kubelet))
+        }));
         let control = control::start(config.source, admission.clone(), sampler, server.clone())?;
         let keep_capacity = control::capacity::keep(capacity_file, admission.clone());
 
@@ -94,18 +105,14 @@ impl Sidecar {
                 probers.iter().filter(|it| it.is_kept_on(forward.upstream.port())).cloned(),
             );
             let guess = pod.guessed.contains(&forward.upstream.port()).then(Guess::default);
-            let port = Port { proxy: Arc::new(proxy), pool: Default::default(), guess };
+            let port = Port { proxy: Arc::new(proxy), inlet, pool: Default::default(), guess };
             requests.spawn(server.clone().serve(listener, Arc::new(port)));
         }
         if let Some(keeper) = kernel_drop {
             chores.spawn(kernel::follow(keeper, admission.clone(), stats.clone()));
         }
         if let Some(kubelet) = pod.kubelet {
-            chores.spawn(watch_ports(
-                config.forwards.iter().map(|it| it.upstream).collect(),
-                kubelet,
-                stats.clone(),
-            ));
+            chores.spawn(watch_ports(config.forwards, kubelet, stats.clone()));
         }
         requests.spawn(budget.clone().enforce());
         requests.spawn(admission.clone().pace());
@@ -154,10 +161,10 @@ impl Drop for Sidecar {
     }
 }
 
-async fn watch_ports(apps: Vec<SocketAddr>, kubelet: Vec<IpAddr>, stats: Arc<Stats>) {
+async fn watch_ports(forwards: Vec<Forward>, kubelet: Vec<IpAddr>, stats: Arc<Stats>) {
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
-        let Sighting { bypass, app_trouble } = network::look(&apps, &kubelet);
+        let Sighting { bypass, app_trouble } = network::look(&forwards, &kubelet);
         bypass.into_iter().for_each(|how| stats.note_bypass(how));
         *stats.app_trouble.lock() = app_trouble;
     }

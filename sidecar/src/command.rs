@@ -12,7 +12,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Level, info, warn};
 use weir_kernel::Scope;
 use weir_limiter::Plan;
-use weir_protocol::bootstrap::{self, Bootstrap, Mesh};
+use weir_limiter::plan::{MeshKind, MeshProxy};
+use weir_protocol::bootstrap::{self, Bootstrap, Capture, Mesh};
 
 use crate::kernel::KernelDrop;
 use crate::memory::{self, Limit};
@@ -91,7 +92,7 @@ pub fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
     let result = match (command.role, command.alone) {
-        (Some(Role::Capture), _) => read_bootstrap().and_then(|pod| capture::redirect(&pod)),
+        (Some(Role::Capture), _) => read_bootstrap().map(|pod| capture::redirect(&pod)),
         (Some(Role::Kernel), _) => {
             read_bootstrap().and_then(|pod| until_stopped(|| kernel::pod::keep(&pod)))
         }
@@ -174,11 +175,18 @@ fn pod_config(pod: Bootstrap, threads: NonZeroUsize) -> Result<Config> {
         listen: (any, port.sidecar).into(),
         upstream: (pod_ip, port.app).into(),
     });
-    let mesh_proxies = match pod.mesh {
-        Some(Mesh::Istio) => bootstrap::ISTIO_SOURCES.into(),
-        Some(Mesh::Linkerd { .. }) => vec![pod_ip],
-        None => Vec::new(),
-    };
+    let mesh = pod.mesh.map(|mesh| match mesh {
+        Mesh::Istio => {
+            MeshProxy { kind: MeshKind::Istio, sources: bootstrap::ISTIO_SOURCES.into() }
+        }
+        Mesh::Linkerd { .. } => MeshProxy { kind: MeshKind::Linkerd, sources: vec![pod_ip] },
+    });
+    let redirect = (pod.capture == Capture::Redirect).then(|| {
+        capture::prove((pod_ip, pod.admin_port).into()).map_err(|error| {
+            warn!(%error, "the rules of capture do not work; see the log of weir-capture");
+            format!("the rules of capture do not work ({error}); see the log of weir-capture")
+        })
+    });
     let cache = if pod.shares_cache {
         bootstrap::SHARED_CACHE_DIRECTORY
     } else {
@@ -196,7 +204,8 @@ fn pod_config(pod: Bootstrap, threads: NonZeroUsize) -> Result<Config> {
             starting_plan,
             cache_file: Path::new(cache).join("plan.json"),
             pod: InPod {
-                mesh_proxies,
+                mesh,
+                redirect,
                 guessed: pod.guessed,
                 kubelet: Some(network::node_addresses()),
             },

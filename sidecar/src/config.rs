@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use weir_limiter::Plan;
+use weir_limiter::plan::MeshProxy;
 use weir_protocol::bootstrap::{Operator, Probe};
 
 #[derive(Clone, Debug)]
@@ -53,8 +54,9 @@ pub struct OperatorLink {
 
 #[derive(Clone, Debug, Default)]
 pub struct InPod {
-    /// See [`Plan::mesh_proxies`].
-    pub mesh_proxies: Vec<IpAddr>,
+    pub mesh: Option<MeshProxy>,
+    /// With `Redirect` capture: why the app cannot be called from a caller's address, if it cannot.
+    pub redirect: Option<Result<(), String>>,
     /// The app's ports that may turn out not to be HTTP.
     pub guessed: Vec<u16>,
     /// Where the kubelet's probes come from. With these, the sidecar looks for traffic that goes around it.

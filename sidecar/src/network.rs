@@ -1,14 +1,17 @@
 //! The pod's network, as `/proc` shows it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use weir_protocol::bootstrap::NODE_IPS_VARIABLE;
 
+use crate::Forward;
+
 /// Of each of the kernel's tables. Listening sockets come first.
 const MAX_SOCKETS: usize = 20_000;
+const ESTABLISHED: u8 = 1;
 const LISTENING: u8 = 10;
 /// Istio's ambient mode gives the kubelet's probes this source.
 const AMBIENT_PROBES: Ipv4Addr = Ipv4Addr::new(169, 254, 7, 127);
@@ -67,7 +70,7 @@ pub(crate) fn node_addresses() -> Vec<IpAddr> {
 struct Entry {
     local: SocketAddr,
     remote: SocketAddr,
-    is_listening: bool,
+    state: u8,
     user: u32,
 }
 
@@ -89,8 +92,8 @@ fn socket_address(text: &str) -> Option<SocketAddr> {
 fn entry(line: &str) -> Option<Entry> {
     let mut fields = line.split_ascii_whitespace().skip(1);
     let (local, remote) = (socket_address(fields.next()?)?, socket_address(fields.next()?)?);
-    let is_listening = u8::from_str_radix(fields.next()?, 16).ok()? == LISTENING;
-    Some(Entry { local, remote, is_listening, user: fields.nth(3)?.parse().ok()? })
+    let state = u8::from_str_radix(fields.next()?, 16).ok()?;
+    Some(Entry { local, remote, state, user: fields.nth(3)?.parse().ok()? })
 }
 
 /// What the pod's sockets show of the app's ports.
@@ -101,35 +104,52 @@ pub(crate) struct Sighting {
     pub(crate) app_trouble: Option<String>,
 }
 
-/// `apps` are where the sidecar calls, and `kubelet` is where probes come from.
-pub(crate) fn look(apps: &[SocketAddr], kubelet: &[IpAddr]) -> Sighting {
-    let tables =
-        ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().filter_map(|path| File::open(path).ok());
-    let lines = tables
-        .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok).take(MAX_SOCKETS));
-    judge(lines.filter_map(|line| entry(&line)), apps, kubelet, rustix::process::geteuid().as_raw())
+/// `kubelet` is where probes come from.
+pub(crate) fn look(forwards: &[Forward], kubelet: &[IpAddr]) -> Sighting {
+    let read = || {
+        let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(File::open).into_iter().flatten();
+        let lines = tables
+            .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok).take(MAX_SOCKETS));
+        let own_user = rustix::process::geteuid().as_raw();
+        judge(lines.filter_map(|line| entry(&line)), forwards, kubelet, own_user)
+    };
+    let (first, app_trouble) = read();
+    // The tables change as they are read, so a call of the sidecar's can show only its far end.
+    let second = if first.is_empty() { HashMap::new() } else { read().0 };
+    let bypass = second.into_iter().find(|(remote, _)| first.contains_key(remote));
+    Sighting { bypass: bypass.map(|(_, how)| how), app_trouble }
 }
 
+/// An account of each caller that goes around the sidecar, and why the sidecar cannot reach the app.
 fn judge(
     sockets: impl Iterator<Item = Entry>,
-    apps: &[SocketAddr],
+    forwards: &[Forward],
     kubelet: &[IpAddr],
     own_user: u32,
-) -> Sighting {
-    let is_apps = |address: SocketAddr| apps.iter().any(|app| app.port() == address.port());
+) -> (HashMap<SocketAddr, String>, Option<String>) {
+    let is_apps = |at: SocketAddr| forwards.iter().any(|it| it.upstream.port() == at.port());
+    let is_own = |at: SocketAddr| forwards.iter().any(|it| it.listen.port() == at.port());
     let (mut listeners, mut accepted, mut callers) = (Vec::new(), Vec::new(), HashMap::new());
+    // Those whose address the sidecar's own calls have.
+    let (mut stood_for, mut count) = (HashSet::new(), 0);
     for socket in sockets {
-        match (is_apps(socket.local), socket.is_listening) {
-            (true, true) => listeners.push(socket),
-            (true, false) => accepted.push((socket.local, socket.remote)),
+        count += 1;
+        match (is_apps(socket.local), socket.state) {
+            (true, LISTENING) => listeners.push(socket),
+            (true, ESTABLISHED) => accepted.push((socket.local, socket.remote)),
             _ if is_apps(socket.remote) => _ = callers.insert(socket.local, socket.user),
+            _ if is_own(socket.remote) && socket.user == own_user => {
+                stood_for.insert(socket.remote.ip());
+            }
             _ => {}
         }
     }
+    // In a table that was cut short, the sidecar's end may be missing.
+    accepted.retain(|(_, remote)| count < MAX_SOCKETS && !stood_for.contains(&remote.ip()));
     // Root stands for `kubectl port-forward`, and for a socket that is closed.
     let is_harmless =
         |user: &u32| [0, own_user].contains(user) || listeners.iter().any(|it| it.user == *user);
-    let bypass = accepted.iter().find_map(|(local, remote)| {
+    let bypass = accepted.iter().filter_map(|(local, remote)| {
         let how = match remote.ip().is_loopback() || remote.ip() == local.ip() {
             true => format!(
                 "by a process of user {} in the pod",
@@ -139,21 +159,21 @@ fn judge(
                 (!kubelet.contains(&remote.ip())).then(|| "from outside the pod".to_string())?
             }
         };
-        Some(format!("port {} is called {how}, around the sidecar", local.port()))
+        Some((*remote, format!("port {} is called {how}, around the sidecar", local.port())))
     });
-    let is_closed_to_sidecar = |app: &&SocketAddr| {
+    let is_closed_to_sidecar = |app: &SocketAddr| {
         let addresses =
             || listeners.iter().filter(|it| it.local.port() == app.port()).map(|it| it.local.ip());
         addresses().next().is_some()
             && addresses().all(|address| address.is_loopback() && address != app.ip())
     };
-    let app_trouble = apps.iter().find(is_closed_to_sidecar).map(|app| {
+    let app_trouble = forwards.iter().map(|it| it.upstream).find(is_closed_to_sidecar).map(|app| {
         format!(
             "its app listens on port {} only on loopback, and the sidecar calls the pod's address",
             app.port()
         )
     });
-    Sighting { bypass, app_trouble }
+    (bypass.collect(), app_trouble)
 }
 
 #[cfg(test)]
@@ -168,13 +188,13 @@ mod tests {
         let entry = |(local, remote, user): &(&str, &str, u32)| Entry {
             local: local.parse().unwrap(),
             remote: remote.parse().unwrap(),
-            is_listening: false,
+            state: ESTABLISHED,
             user: *user,
         };
-        let (apps, kubelet) = (["10.0.0.5:8080".parse().unwrap()], ["10.0.0.1".parse().unwrap()]);
-        judge(listener.into_iter().chain(sockets.iter().map(entry)), &apps, &kubelet, 14700)
-            .bypass
-            .is_some()
+        let [listen, upstream] = ["[::]:14700", "10.0.0.5:8080"].map(|it| it.parse().unwrap());
+        let (sockets, kubelet) =
+            (listener.into_iter().chain(sockets.iter().map(entry)), ["10.0.0.1".parse().unwrap()]);
+        !judge(sockets, &[Forward { listen, upstream }], &kubelet, 14700).0.is_empty()
     }
 
     #[test]
@@ -190,6 +210,11 @@ mod tests {
             ["10.0.0.1:40000", "10.0.0.9:40000"].map(|it| bypass(&[("10.0.0.5:8080", it, 1000)])),
             [false, true]
         );
+        // The sidecar calls the app with its caller's address.
+        assert!(!bypass(&[
+            ("10.0.0.5:8080", "10.0.0.9:40000", 1000),
+            ("10.0.0.5:40000", "10.0.0.9:14700", 14700)
+        ]));
         // A mesh's proxy still sees the port that it asked for.
         assert!(!bypass(&[
             ("10.0.0.5:14700", "127.0.0.6:40000", 14700),

@@ -22,6 +22,8 @@ use url::{Position, Url};
 use weir_limiter::Head;
 use weir_protocol::bootstrap::{Check, Probe};
 
+use crate::connection::Dial;
+
 /// Half of the kubelet's shortest period, so it always gets a fresh result.
 const RESULT_LIFETIME: Duration = Duration::from_millis(500);
 /// As the kubelet.
@@ -36,18 +38,21 @@ pub(crate) struct Prober {
     address: SocketAddr,
     url: Option<Url>,
     pub(crate) probe: Arc<Probe>,
-    last: Arc<Mutex<Option<(Instant, Health)>>>,
+    /// The sidecar's port for this one of the app's, and the addresses that the app is to see as they are.
+    kubelet: Option<(u16, Vec<IpAddr>)>,
+    /// For others, and for the kubelet: the app may answer the two differently.
+    last: [Arc<Mutex<Option<(Instant, Health)>>>; 2],
 }
 
 impl Prober {
-    pub(crate) fn new(app: IpAddr, probe: Probe) -> Self {
+    pub(crate) fn new(app: IpAddr, probe: Probe, kubelet: Option<(u16, Vec<IpAddr>)>) -> Self {
         let address = (app, probe.port).into();
         let url = if let Check::Http { path, .. } = &probe.check {
             url(address, path).ok()
         } else {
             None
         };
-        Self { address, url, probe: Arc::new(probe), last: Arc::default() }
+        Self { address, url, probe: Arc::new(probe), kubelet, last: Default::default() }
     }
 
     pub(crate) fn is_kept_on(&self, port: u16) -> bool {
@@ -72,21 +77,29 @@ impl Prober {
         self.url.as_ref().is_some_and(is_it) && agent.is_none_or(is_checker)
     }
 
-    pub(crate) async fn check(&self) -> Health {
-        let asked = Instant::now();
-        let mut last = self.last.clone().lock_owned().await;
+    pub(crate) async fn check(&self, asker: IpAddr) -> Health {
+        let (asked, asker, address) = (Instant::now(), asker.to_canonical(), self.address);
+        let dial = match &self.kubelet {
+            Some((port, known))
+                if known.contains(&asker) && asker.is_ipv4() == address.is_ipv4() =>
+            {
+                Dial::as_caller((asker, *port).into(), address.ip())
+            }
+            _ => Dial::plain(address),
+        };
+        let mut last = self.last[usize::from(dial.keeps_peer())].clone().lock_owned().await;
         if let Some((at, health)) = &*last
             && asked < *at + RESULT_LIFETIME
             && self.probe.hook.is_none()
         {
             return health.clone();
         }
-        let (address, probe) = (self.address, self.probe.clone());
+        let probe = self.probe.clone();
         // On its own task, or a caller could hang up and ask again to get past the sharing.
         let checking = tokio::spawn(async move {
             let limit = Duration::from_secs(probe.timeout_seconds.into());
             let result =
-                timeout(limit, run(address, &probe.check)).await.context("the app is silent");
+                timeout(limit, run(address, dial, &probe.check)).await.context("the app is silent");
             let health = result.flatten().map_err(|error| format!("{error:#}"));
             *last = Some((Instant::now(), health.clone()));
             health
@@ -95,15 +108,15 @@ impl Prober {
     }
 }
 
-async fn connect(address: SocketAddr) -> Result<TokioIo<TcpStream>> {
-    Ok(TokioIo::new(TcpStream::connect(address).await.context("connecting to the app")?))
+async fn connect(dial: Dial) -> Result<TokioIo<TcpStream>> {
+    Ok(TokioIo::new(dial.connect().await.context("connecting to the app")?))
 }
 
-async fn run(address: SocketAddr, check: &Check) -> Result<()> {
+async fn run(address: SocketAddr, dial: Dial, check: &Check) -> Result<()> {
     match check {
-        Check::Tcp => connect(address).await.map(drop),
-        Check::Http { path, headers } => http(address, path, headers).await,
-        Check::Grpc { service } => grpc(address, service).await,
+        Check::Tcp => connect(dial).await.map(drop),
+        Check::Http { path, headers } => http(address, dial, path, headers).await,
+        Check::Grpc { service } => grpc(address, dial, service).await,
     }
 }
 
@@ -111,10 +124,11 @@ fn url(address: SocketAddr, path: &str) -> Result<Url> {
     Ok(format!("http://{address}/{}", path.strip_prefix('/').unwrap_or(path)).parse()?)
 }
 
-async fn http(mut address: SocketAddr, path: &str, headers: &[(String, String)]) -> Result<()> {
-    let mut url = url(address, path)?;
+async fn http(app: SocketAddr, dial: Dial, path: &str, headers: &[(String, String)]) -> Result<()> {
+    let mut url = url(app, path)?;
     for _ in 0..MAX_REDIRECTS {
-        address.set_port(url.port_or_known_default().unwrap_or_default());
+        let address = SocketAddr::new(app.ip(), url.port_or_known_default().unwrap_or_default());
+        let dial = if address == app { dial } else { Dial::plain(address) };
         let request = Request::get(&url[Position::BeforePath..Position::AfterQuery]);
         let mut request =
             headers.iter().fold(request, |r, (n, v)| r.header(n, v)).body(Empty::<Bytes>::new())?;
@@ -127,7 +141,7 @@ async fn http(mut address: SocketAddr, path: &str, headers: &[(String, String)])
         ] {
             request.headers_mut().entry(name).or_insert(HeaderValue::from_str(value)?);
         }
-        let (mut sender, connection) = http1::handshake(connect(address).await?).await?;
+        let (mut sender, connection) = http1::handshake(connect(dial).await?).await?;
         tokio::spawn(connection);
         let response = sender.send_request(request).await?;
         let status = response.status();
@@ -164,7 +178,7 @@ struct HealthResponse {
     status: i32,
 }
 
-async fn grpc(address: SocketAddr, service: &str) -> Result<()> {
+async fn grpc(address: SocketAddr, dial: Dial, service: &str) -> Result<()> {
     const SERVING: i32 = 1;
     let message = HealthRequest { service: service.into() }.encode_to_vec();
     // A gRPC frame: not compressed, then the length.
@@ -176,7 +190,7 @@ async fn grpc(address: SocketAddr, service: &str) -> Result<()> {
         .header(TE, "trailers")
         .body(Full::new(Bytes::from(frame)))?;
     let (mut sender, connection) =
-        http2::handshake(TokioExecutor::new(), connect(address).await?).await?;
+        http2::handshake(TokioExecutor::new(), connect(dial).await?).await?;
     tokio::spawn(connection);
     let body = Limited::new(sender.send_request(request).await?.into_body(), MAX_BODY_BYTES);
     let body = body.collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes();

@@ -6,18 +6,20 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, ready};
+use std::time::Duration;
 
 use futures::future::{Either, select};
+use socket2::SockRef;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
-use weir_limiter::PeerTerms;
 use weir_limiter::plan::ProxyProtocol;
+use weir_limiter::{PeerTerms, is_private_address};
 
 use crate::admission::Admission;
 use crate::connection::preamble::{self, Foreign, Preamble};
-use crate::connection::{Alarm, Connection, Lifecycle, Socket, Watch};
+use crate::connection::{Alarm, Connection, Dial, Inlet, Lifecycle, Socket, Watch};
 use crate::downstream;
 use crate::exchange::{Proxy, SMALL_READ_BYTES};
 use crate::listener::Listener;
@@ -33,6 +35,7 @@ const BOOKKEEPING_BYTES: usize = 1 << 10;
 /// One listening port, and the app's port behind it.
 pub(crate) struct Port {
     pub(crate) proxy: Arc<Proxy>,
+    pub(crate) inlet: Inlet,
     pub(crate) pool: Pool,
     /// For a port that may not be HTTP.
     pub(crate) guess: Option<Guess>,
@@ -85,6 +88,13 @@ impl Server {
         loop {
             poll_fn(|context| budget.poll_room(context)).await;
             let (stream, peer) = listener.accept(make_room).await;
+            let Some(dial) =
+                port.inlet.dial((&stream, peer), listener.address.port(), port.proxy.app)
+            else {
+                // It would get past the rules that a mesh or a NetworkPolicy has for the app's port.
+                _ = SockRef::from(&stream).set_linger(Some(Duration::ZERO));
+                continue;
+            };
             let (peer, now) = (peer.ip().to_canonical(), clock.now());
             let (terms, seat) =
                 (self.admission.gate.peer_terms(peer), Seat::for_connection(budget, peer, now));
@@ -101,7 +111,7 @@ impl Server {
             let watch = Watch::new(seat, clock);
             // Boxed, it is copied once and not by each layer of the runtime.
             let conversation =
-                Box::pin(self.clone().converse(socket, (peer, terms), watch, port.clone()));
+                Box::pin(self.clone().converse(socket, (peer, terms, dial), watch, port.clone()));
             charge.set(size_of_val(&*conversation) + BOOKKEEPING_BYTES);
             let counted = self.stats.connections.count();
             self.tasks.spawn(async move {
@@ -135,7 +145,7 @@ impl Server {
     async fn converse(
         self: Arc<Self>,
         mut socket: Socket,
-        (mut peer, terms): (IpAddr, PeerTerms),
+        (mut peer, terms, dial): (IpAddr, PeerTerms, Dial),
         mut watch: Watch,
         port: Arc<Port>,
     ) {
@@ -147,7 +157,7 @@ impl Server {
         };
         let opened = {
             let opening = self.open(&mut socket, (peer, &terms), &mut watch);
-            match guess().map(|guess| Box::pin(guess.greeting(&port.proxy))) {
+            match guess().map(|guess| Box::pin(guess.greeting(dial, &port.proxy))) {
                 None => opening.await,
                 Some(greeting) => match select(pin!(opening), greeting).await {
                     Either::Left((opened, _)) => opened,
@@ -168,7 +178,8 @@ impl Server {
                 if let Some(guess) =
                     port.guess.as_ref().filter(|it| is_plain && it.passes(what, &port.proxy)) =>
             {
-                return Box::pin(guess.pass(&mut socket, what, &port.proxy, &mut watch)).await;
+                return Box::pin(guess.pass((&mut socket, dial), what, &port.proxy, &mut watch))
+                    .await;
             }
             Some(Ok(preamble)) => preamble,
             Some(Err(foreign)) => {
@@ -177,14 +188,20 @@ impl Server {
             None => return,
         };
         socket.consume(preamble.used);
+        // A private address may be that of an ingress which the policy does not name.
+        let mut is_lost =
+            !dial.keeps_peer() && !terms.is_trusted_proxy && !is_private_address(peer);
         if let Some(client) = preamble.source.filter(|_| terms.is_trusted_proxy) {
             peer = client.to_canonical();
-            if !self.may_connect(&watch.seat, &self.admission.gate.peer_terms(peer), peer) {
+            let own = self.admission.gate.peer_terms(peer);
+            if !self.may_connect(&watch.seat, &own, peer) {
                 return;
             }
+            is_lost = !own.is_trusted_proxy;
         }
-        let (peer_text, lifecycle) = (peer.to_string(), self.lifecycle.clone());
-        let connection = Connection { peer, peer_text, terms, lifecycle, is_only_for_probes };
+        let (lost_client, lifecycle) = (is_lost.then(|| peer.to_string()), self.lifecycle.clone());
+        let connection =
+            Connection { peer, lost_client, dial, terms, lifecycle, is_only_for_probes };
         if preamble.is_http2 {
             Box::pin(downstream::http2::serve(port.proxy.clone(), connection, socket, &mut watch))
                 .await;

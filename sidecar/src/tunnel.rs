@@ -10,12 +10,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::connection::preamble::{Foreign, TLS, UNASKED_HEADER};
-use crate::connection::{NEVER, Socket, Watch};
+use crate::connection::{Dial, NEVER, Socket, Watch};
 use crate::exchange::Proxy;
 use crate::memory::{LARGE_BYTES, Wait};
 use crate::upstream;
@@ -67,11 +66,11 @@ impl Guess {
     }
 
     /// Ends only if the app speaks first, and not in HTTP/2.
-    pub(crate) async fn greeting(&self, proxy: &Proxy) {
+    pub(crate) async fn greeting(&self, dial: Dial, proxy: &Proxy) {
         if !self.greets.load(Relaxed) {
             sleep(SILENCE).await;
             let (_turn, mut greeting) = (self.asking.lock().await, [0; 9]);
-            let heard = async { TcpStream::connect(proxy.app).await?.read(&mut greeting).await };
+            let heard = async { dial.connect().await?.read(&mut greeting).await };
             if !self.greets.load(Relaxed)
                 && matches!(timeout(GREETING_TIME, heard).await, Ok(Ok(1..)))
             {
@@ -109,12 +108,12 @@ impl Guess {
 
     pub(crate) async fn pass(
         &self,
-        client: &mut Socket,
+        (client, dial): (&mut Socket, Dial),
         what: Foreign,
         proxy: &Proxy,
         watch: &mut Watch,
     ) {
-        let Ok(mut app) = upstream::connect(proxy.app, &watch.seat, None).await else {
+        let Ok(mut app) = upstream::connect(dial, &watch.seat, None).await else {
             return client.reset();
         };
         let (mut charge, wait) = (watch.seat.charge(0), (Wait::Idle, watch.now()));

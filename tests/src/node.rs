@@ -17,10 +17,12 @@ pub fn on_node(program: &str, arguments: &[&str]) -> String {
 
 /// Of the pod's first container.
 pub fn process_of(pod: &Value) -> String {
-    let id = pod["status"]["containerStatuses"][0]["containerID"]
-        .as_str()
-        .unwrap()
-        .trim_start_matches("containerd://");
+    process_of_container(&pod["status"]["containerStatuses"][0])
+}
+
+/// Takes an entry of a pod's statuses of containers.
+pub fn process_of_container(status: &Value) -> String {
+    let id = status["containerID"].as_str().unwrap().trim_start_matches("containerd://");
     let socket = format!("{}/containerd.sock", setting("WEIR_TEST_NODE"));
     let tasks = on_node("ctr", &["--address", &socket, "--namespace", "k8s.io", "tasks", "list"]);
     tasks.lines().find_map(|line| line.strip_prefix(id)?.split_whitespace().next()).unwrap().into()

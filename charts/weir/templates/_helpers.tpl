@@ -35,7 +35,6 @@ clientConfig:
   service:
     name: {{ include "weir.name" . }}
     namespace: {{ .Release.Namespace | quote }}
-    path: /admit
     port: 443
 {{- end }}
 

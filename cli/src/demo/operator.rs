@@ -77,7 +77,13 @@ impl LocalOperator {
         let token_file = directory.join(format!("{name}.token"));
         std::fs::write(&token_file, &token).context("writing a token")?;
         self.tokens.0.lock().insert(token, id.clone());
-        let sidecar = Sidecar { capture: Capture::Port, ports: Vec::new(), sees_app: true };
+        let sidecar = Sidecar {
+            capture: Capture::Port,
+            ports: Vec::new(),
+            sees_app: true,
+            is_behind_mesh: false,
+            may_lose_peer: false,
+        };
         self.fleet.lock().apply_pod(PodObject {
             id,
             name: name.into(),

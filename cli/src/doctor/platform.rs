@@ -6,7 +6,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use weir_operator::survey::{Platform, minor_version};
+use weir_operator::survey::{METRICS_GROUP, Platform, minor_version};
 
 use super::{Findings, Installed, Level};
 use crate::cluster::Cluster;
@@ -134,6 +134,16 @@ fn judge(
         let names = Vec::from_iter(plug_ins).join(" and ");
         findings.ok("network plug-in", if names.is_empty() { "not recognised" } else { &names });
     }
+    match platform.has(METRICS_GROUP) {
+        true => findings.ok("metrics API", "gives apps' CPU for feedback"),
+        false if installed.defaults.app_cpu == "enabled" => {}
+        false => findings.add(
+            Level::Warning,
+            "metrics API",
+            "there is none, so only pods that share their processes with the sidecar get CPU feedback",
+            "install metrics-server, or write feedback.cpu in each policy",
+        ),
+    }
     let meshes = Vec::from_iter(MESHES.into_iter().filter(|(group, ..)| platform.has(group)));
     for (_, mesh, is_known) in &meshes {
         let mode = if *mesh == "Istio" && runs("ztunnel") { ", with ambient mode" } else { "" };
@@ -184,8 +194,11 @@ mod tests {
             let info = json!({"kubeletVersion": kubelet, "architecture": architecture, "operatingSystem": "linux"});
             serde_json::from_value(json!({"status": {"nodeInfo": info}})).unwrap()
         };
-        let (platform, mut findings) =
-            (Platform { version: version.into(), ..Platform::default() }, Findings::default());
+        let api_groups = vec![METRICS_GROUP.into()];
+        let (platform, mut findings) = (
+            Platform { version: version.into(), api_groups, ..Platform::default() },
+            Findings::default(),
+        );
         let daemons = Vec::from_iter(daemons.iter().map(|it| it.to_string()));
         judge(
             &platform,

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weir_operator::inject::allows_port;
+use weir_operator::inject::{Surroundings, allows_port, injection, way_from_outside};
 use weir_policy::Selector;
-use weir_protocol::bootstrap::Bootstrap;
+use weir_protocol::bootstrap::{Bootstrap, Capture};
 
 use super::{Findings, Level, items, name_of};
 
@@ -47,6 +47,27 @@ pub(super) fn examine_services(
                 format!("once its pods have sidecars, set that targetPort to {}", port.name),
             );
         }
+    }
+}
+
+/// The injector stays out of such pods, but a Service can come after them.
+pub(super) fn examine_peers(
+    running: &[Value],
+    surroundings: &Surroundings,
+    findings: &mut Findings,
+) {
+    let exposed = |pod| {
+        let (_, bootstrap) = injection(pod).filter(|(_, it)| it.capture == Capture::Port)?;
+        Some((pod, way_from_outside(pod, &bootstrap.ports, surroundings)?))
+    };
+    if let Some((pod, way)) = running.iter().find_map(exposed) {
+        findings.add(
+            Level::Fault,
+            &format!("Pod {}", name_of(pod)),
+            format!("its app sees the pod's own address for the outside callers of {way}"),
+            "restart it to take the sidecar out, or if the app grants nothing by address, annotate \
+             its pods weir.dev/peer-address=Lost",
+        );
     }
 }
 

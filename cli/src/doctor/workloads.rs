@@ -2,10 +2,11 @@
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::CronJob;
-use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use serde_json::{Value, json};
-use weir_operator::inject::resources::{Resource, headroom, total};
+use weir_operator::inject::quota::headroom;
+use weir_operator::inject::resources::{Resource, total};
 use weir_operator::inject::{Context, INJECT_LABEL, SKIPPED_ANNOTATION, inject, injection};
 use weir_operator::survey::{POD_SECURITY_LABEL, Survey};
 use weir_protocol::bootstrap::{Bootstrap, Capture, KernelDrop, Mesh, Operator};
@@ -114,6 +115,7 @@ fn inject_here(admitted: &Value, survey: &Survey, installed: &Installed) -> Valu
         },
         is_restricted: survey.is_restricted == Some(true),
         plan: "{}",
+        wants_cpu: false,
         surroundings: &survey.surroundings,
         nonce: "",
     };
@@ -211,7 +213,11 @@ fn examine_quota(quota: &Value, growths: &[Growth], findings: &mut Findings) {
     {
         let counted = growths.iter().filter_map(|Growth { specs, pods }| {
             let [before, after] = specs.each_ref().map(|spec| total(spec, bound, resource));
-            Some((headroom(quota, &specs[1], bound, resource)?, (after - before) * pods, before))
+            Some((
+                headroom(quota, &specs[1], bound, resource)?.left,
+                (after - before) * pods,
+                before,
+            ))
         });
         let Some((left, sidecars, surge)) = counted.reduce(|a, b| (a.0, a.1 + b.1, a.2.max(b.2)))
         else {
@@ -225,7 +231,7 @@ fn examine_quota(quota: &Value, growths: &[Growth], findings: &mut Findings) {
             text(surge)
         );
         match sidecars + surge - left {
-            short @ 1.. => findings.add(
+            short @ 1.. if sidecars > 0 => findings.add(
                 Level::Fault,
                 &subject,
                 message,
@@ -262,8 +268,8 @@ pub(super) async fn examine(
         ("DaemonSet", list::<DaemonSet>(cluster, findings).await),
         ("CronJob", list::<CronJob>(cluster, findings).await),
     ];
-    let (running, services) =
-        (list::<Pod>(cluster, findings).await, list::<Service>(cluster, findings).await);
+    let (running, services) = (list::<Pod>(cluster, findings).await, &survey.surroundings.services);
+    traffic::examine_peers(&running, &survey.surroundings, findings);
     let mut growths = Vec::new();
     for (kind, workload) in
         workloads.iter().flat_map(|(kind, all)| all.iter().map(move |it| (kind, it)))
@@ -285,7 +291,7 @@ pub(super) async fn examine(
             );
         }
         if bootstrap.capture == Capture::Port {
-            traffic::examine_services((&subject, &pods[1]), &bootstrap, &services, findings);
+            traffic::examine_services((&subject, &pods[1]), &bootstrap, services, findings);
         }
         traffic::examine_egress(
             (&subject, &pods[1]),

@@ -174,15 +174,21 @@ impl Pod {
         let mut reply = Reply::new(StatusCode::TOO_MANY_REQUESTS);
         reply.cookies.extend(said.cookie.map(line));
         match said.page {
-            Some(Page::Waiting { seconds, url, stylesheet }) => {
+            Some(Page::Waiting { seconds, url, stylesheet, script }) => {
                 reply.refresh = Some(Refresh { delay: Duration::from_secs(seconds.into()), url });
-                reply.links.push(stylesheet);
+                reply.links = vec![stylesheet, script];
+            }
+            Some(Page::Onward { url, script }) => {
+                (reply.refresh, reply.links) =
+                    (Some(Refresh { delay: Duration::ZERO, url }), vec![script]);
             }
             Some(Page::Puzzle { puzzle, .. }) => reply.puzzle = Some(puzzle),
-            Some(Page::Redirect(url)) => {
+            Some(Page::Redirect { url, .. }) => {
                 (reply.status, reply.location) = (StatusCode::TEMPORARY_REDIRECT, Some(url));
             }
-            Some(Page::Stylesheet | Page::Script) => reply.status = StatusCode::OK,
+            Some(Page::Stylesheet | Page::PuzzleScript | Page::OnwardScript) => {
+                reply.status = StatusCode::OK
+            }
             _ => {}
         }
         self.outputs.push(Output::Reply(call.ticket, reply));

@@ -11,6 +11,7 @@ mod learning;
 mod prices;
 mod report;
 mod route_keys;
+mod sampled_cpu;
 mod surge;
 mod tuner;
 
@@ -24,6 +25,7 @@ pub use self::learner::{Basis, Learned};
 use self::prices::{Grade, Mix, Prices, Sample};
 pub use self::report::{Demand, LimitReport, NormalUser, Report};
 pub(crate) use self::route_keys::RouteKeys;
+pub use self::sampled_cpu::{CpuSample, CpuWindow, SampledCpu};
 use self::surge::Surge;
 pub use self::tuner::{Reason, Retune, Tuner};
 use crate::request::{Seed, Tag};

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::Learned;
+use super::{CpuWindow, Learned};
 use crate::insight::{Harm, Samples};
 
 /// Counts cover `interval`, which lies wholly after the sidecar's last change of plan or tuning.
@@ -22,8 +22,10 @@ pub struct Report {
     pub latency: Option<Duration>,
     /// At the 95th percentile.
     pub queue_wait: Option<Duration>,
-    /// Cores that the app used. `None` when the sidecar cannot see the app's processes.
+    /// Cores that the app used. `None` when that is not known.
     pub cpu: Option<f64>,
+    /// Where `cpu` is not of this interval. No sidecar sends it: see [`SampledCpu`](super::SampledCpu).
+    pub cpu_window: Option<CpuWindow>,
     pub node_cores: u32,
     /// Why callers cannot be verified.
     pub secret_trouble: Option<String>,
@@ -61,6 +63,8 @@ pub struct Report {
     pub bypass: Option<String>,
     /// Why the app cannot be reached at the pod's address.
     pub app_trouble: Option<String>,
+    /// Why the rules of `Redirect` capture cannot be relied on.
+    pub capture_trouble: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -80,6 +84,12 @@ pub struct NormalUser {
 }
 
 impl Report {
+    /// `cpu`, or for an earlier window, what that would come to if it all went with the app's answers.
+    pub(crate) fn cpu_now(&self) -> Option<f64> {
+        let then = self.cpu_window.map(|window| window.completed).filter(|then| *then > 0.0);
+        Some(self.cpu? * then.map_or(1.0, |then| self.per_second(self.completed) / then))
+    }
+
     pub fn per_second(&self, count: u64) -> f64 {
         count as f64 / self.interval.as_secs_f64().max(1e-3)
     }

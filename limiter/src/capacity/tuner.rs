@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use crate::plan::{Cpu, Feedback, Mode};
-use crate::{Basis, Plan, Report, Tuning};
+use crate::{Basis, Moment, Plan, Report, Tuning};
 
 // Loads are fractions of their threshold: 1 is at the threshold.
 /// Up to this load, one report may be noise, and a cut takes two in a row.
@@ -77,6 +77,8 @@ pub struct Tuner {
     trial: Option<Trial>,
     /// The CPU is busy with something other than requests.
     cpu_is_unrelated: bool,
+    /// The end of the last window of CPU that led to a cut. Each leads to one at most.
+    cut_for: Option<Moment>,
     /// The pod's rate before feedback, at the last report.
     configured: Option<f64>,
 }
@@ -84,6 +86,9 @@ pub struct Tuner {
 /// One report, measured against the thresholds.
 struct Signals {
     cpu: Option<f64>,
+    /// The CPU's load as it was measured, the throughput at that time, and the end of that window if it is past.
+    measured: Option<(f64, f64)>,
+    window: Option<Moment>,
     latency: Option<f64>,
     latency_is_normal: bool,
     throughput: f64,
@@ -147,7 +152,15 @@ impl Tuner {
 
     fn signals(&mut self, feedback: &Feedback, report: &Report, cpu_limit: Option<f64>) -> Signals {
         let threshold = feedback.cpu_above.cores(cpu_limit.unwrap_or(report.node_cores.into()));
-        let cpu = report.cpu.filter(|_| threshold > 0.0).map(|cores| cores / threshold);
+        let load = |cores: Option<f64>| Some(cores.filter(|_| threshold > 0.0)? / threshold);
+        let (measured, window) = (load(report.cpu), report.cpu_window.map(|window| window.ended));
+        // An estimate can hold the rate where it is. Only what was measured cuts it.
+        let is_spent = window.is_some() && window == self.cut_for;
+        let most = measured.filter(|_| !is_spent).unwrap_or(1.0).max(1.0);
+        let cpu = load(report.cpu_now()).map(|load| load.min(most));
+        let answers = report.per_second(report.completed);
+        let answers_then = report.cpu_window.map_or(answers, |window| window.completed);
+        let reading = report.reading.unwrap_or(1.0);
         let latency = report.latency.unwrap_or_default();
         if report.latency.is_some() && cpu.is_some_and(|load| load < RECOVER_BELOW) {
             let calm = self.calm_latency.unwrap_or(latency);
@@ -158,9 +171,11 @@ impl Tuner {
         let (forwarded, completed) = (report.forwarded as f64, report.completed as f64);
         Signals {
             cpu,
+            measured: measured.map(|load| (load, answers_then / reading)),
+            window,
             latency: feedback.latency_above.map(|above| latency.div_duration_f64(above)),
             latency_is_normal: !is_stuck && latency <= feedback.latency_above.unwrap_or(usual),
-            throughput: report.per_second(report.completed) / report.reading.unwrap_or(1.0),
+            throughput: answers / reading,
             fresh_share: if completed > forwarded * DRAINING { forwarded / completed } else { 1.0 },
         }
     }
@@ -189,9 +204,10 @@ impl Tuner {
                 return None;
             }
             if now.latency_is_normal {
-                let (rate, throughput) = (self.tuning.rate, now.throughput);
-                self.trial.get_or_insert(Trial { rate, cpu, throughput });
+                let (cpu, throughput) = now.measured.unwrap_or((cpu, now.throughput));
+                self.trial.get_or_insert(Trial { rate: self.tuning.rate, cpu, throughput });
             }
+            self.cut_for = now.window;
             let rate = (start * (1.0 - feedback.reduce_rate)).max(feedback.min_rate);
             let reason = if lasting_cpu >= load { Reason::CpuHigh } else { Reason::LatencyHigh };
             return self.set_rate(rate.min(self.tuning.rate), reason);
@@ -211,14 +227,17 @@ impl Tuner {
 
     /// The rate to go back to, once it is clear that shedding requests does not lower the CPU.
     fn judge_cpu_cuts(&mut self, now: &Signals, feedback: &Feedback) -> Option<f64> {
-        let Some(cpu) = now.cpu.filter(|load| *load > RECOVER_BELOW && now.latency_is_normal)
+        let Some((cpu, throughput)) =
+            now.measured.filter(|(load, _)| *load > RECOVER_BELOW && now.latency_is_normal)
         else {
             (self.trial, self.cpu_is_unrelated) = (None, false);
             return None;
         };
         let trial = self.trial?;
-        let shed = 1.0 - now.throughput / trial.throughput;
-        let enough_shed = if self.tuning.rate > feedback.min_rate { 0.3 } else { 0.05 };
+        let shed = 1.0 - throughput / trial.throughput;
+        // A window's average has little noise, and the next one is long in coming.
+        let is_telling = now.window.is_some() || self.tuning.rate <= feedback.min_rate;
+        let enough_shed = if is_telling { 0.05 } else { 0.3 };
         if shed < enough_shed || 1.0 - cpu / trial.cpu > shed / 4.0 {
             return None;
         }

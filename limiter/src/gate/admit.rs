@@ -109,7 +109,7 @@ impl<W> Gate<W> {
             Some(_) if rules.plan.mode != Mode::Enforce => {
                 return Verdict::Refused(Refusal::detour());
             }
-            Some(Reserved::Stylesheet { .. } | Reserved::Script) if !is_denied() => {
+            Some(asset) if !matches!(asset, Reserved::Reload(..)) && !is_denied() => {
                 return Verdict::Refused(Refusal::detour());
             }
             Some(_) => true,

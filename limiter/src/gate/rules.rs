@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use crate::limits::bucket::Refill;
@@ -32,6 +33,8 @@ pub(crate) enum Access {
 struct Untuned {
     identifier: Identifier,
     access: Networks<Access>,
+    /// Written denials of a part of a trusted range. No other denies a trusted proxy.
+    singled_out: Networks<()>,
     pardoned: Networks<()>,
     fresh_starts: Networks<u64>,
     verification: Verification,
@@ -109,8 +112,15 @@ impl Untuned {
         });
         let limits: Vec<_> = limits.collect::<Result<_, _>>()?;
         let routes = plan.routes.iter().map(|route| Route::new(route, plan));
+        let identifier = Identifier::new(plan)?;
+        let is_part = |network: &&IpNet| {
+            network.supernet().is_some_and(|wider| {
+                identifier.trusts(wider.network()) && identifier.trusts(wider.broadcast())
+            })
+        };
         Ok(Self {
-            identifier: Identifier::new(plan)?,
+            singled_out: Networks::new(plan.deny.iter().filter(is_part).map(|it| (*it, ()))),
+            identifier,
             fresh_starts: Networks::new(plan.fresh_starts.iter().copied()),
             verification: Verification::default(),
             access: Networks::new(exempt.chain(deny)),
@@ -325,7 +335,10 @@ impl Rules {
     }
 
     pub(crate) fn access(&self, address: IpAddr) -> Option<Access> {
-        self.untuned.access.get(address)
+        let Untuned { access, identifier, singled_out, .. } = &*self.untuned;
+        // Published lists hold the private ranges, and so the ingress and its health checks.
+        let is_spared = || identifier.trusts(address) && singled_out.get(address).is_none();
+        access.get(address).filter(|access| *access == Access::Exempt || !is_spared())
     }
 
     /// Whether it is never judged by its behaviour.

@@ -2,6 +2,7 @@
 //!
 //! Reputations, prices and the queue change together, so they share one lock.
 
+use std::ops::Add;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -202,7 +203,8 @@ impl<W> Scheduler<W> {
     /// Whether a request is within the share that is kept for it.
     pub(super) fn draw(&mut self, reserve: Reserve, quote: &Quote, now: Moment) -> bool {
         let rules = &self.rules;
-        let reserved: f64 = rules.plan.routes.iter().filter_map(|route| route.reserve).sum();
+        // An empty `sum` is -0.0, which would make the quotient negative.
+        let reserved = rules.plan.routes.iter().filter_map(|it| it.reserve).fold(0.0, f64::add);
         let q = self.capacity.supposed_rate().or(rules.q()).unwrap_or(UNLIMITED);
         let cost = if rules.counts_time() { quote.usual } else { quote.plain };
         self.reserves.draw(reserve, cost, q.min(self.rate() * MOST_RESERVED / reserved), now)

@@ -42,6 +42,11 @@ impl HeaderTerms {
         self.0.private_headers().any(|private| name.as_ref().eq_ignore_ascii_case(private.as_ref()))
     }
 
+    /// Whether an app may take a header of this name for its client's address.
+    pub fn names_client(&self, name: &str) -> bool {
+        self.0.identifier().is_address_header(name)
+    }
+
     /// How callers are told of their [`Allowance`](crate::Allowance).
     pub fn style(&self) -> Headers {
         self.0.plan.headers
@@ -111,7 +116,7 @@ impl Rules {
         if is_exempt && !is_trusted_proxy {
             connections = Connections { max: connections.max, ..self.lenient() };
         }
-        if is_trusted_proxy || self.plan.lacks_proxies() || self.plan.mesh_proxies.contains(&peer) {
+        if is_trusted_proxy || self.plan.lacks_proxies() || self.identifier().is_mesh_proxy(peer) {
             (connections.per_ip, connections.rate_per_ip) = (None, None);
         }
         PeerTerms {

@@ -165,7 +165,7 @@ impl Advisor {
             .filter(is_written)
             .max_by_key(|limit| limit.refused);
         if let Some(worst) = worst.filter(|worst| worst.refused * 4 > report.forwarded.max(1))
-            && report.cpu.is_some_and(|cores| cores < threshold / 2.0)
+            && report.cpu.zip(report.cpu_now()).is_some_and(|(a, b)| a.max(b) < threshold / 2.0)
         {
             let text = format!(
                 "many requests are refused while the app's CPU is idle: unless this is an attack, raise {}",

@@ -115,11 +115,8 @@ impl Plan {
     }
 
     pub fn trusted_networks(&self) -> impl Iterator<Item = IpNet> {
-        let mesh = self
-            .mesh_proxies
-            .iter()
-            .filter(|_| self.names_proxies())
-            .map(|address| IpNet::from(*address));
+        let sources = self.mesh.iter().flat_map(|mesh| &mesh.sources);
+        let mesh = sources.filter(|_| self.names_proxies()).map(|address| IpNet::from(*address));
         self.networks(&self.client.trusted_proxies, &self.listed.trusted_proxies).chain(mesh)
     }
 

@@ -8,10 +8,10 @@ mod connections;
 mod flood;
 mod learning;
 mod lists;
+mod mesh;
 mod response;
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -23,6 +23,7 @@ pub use self::connections::*;
 pub use self::flood::*;
 pub use self::learning::*;
 pub use self::lists::*;
+pub use self::mesh::*;
 pub use self::response::*;
 
 /// The share of Q at which the queue releases, unless its rate is written.
@@ -95,10 +96,12 @@ pub struct Plan {
     /// Networks whose own limits count afresh, each with a number that sets its counts apart.
     #[serde(skip)]
     pub fresh_starts: Vec<(IpNet, u64)>,
-    /// What a mesh's proxy in this pod calls from. It stands in for the policy's trusted proxies,
-    /// whose addresses it hides.
+    /// For pods in a mesh. The operator works it out from the pods that have trusted addresses.
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy_identities: ProxyIdentities,
+    /// The one in this pod. It stands in for the policy's trusted proxies, whose addresses it hides.
     #[serde(skip)]
-    pub mesh_proxies: Vec<IpAddr>,
+    pub mesh: Option<MeshProxy>,
 }
 
 /// The parts of a plan that Weir chose, and so may adapt. What a user wrote always holds.

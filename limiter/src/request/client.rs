@@ -7,6 +7,7 @@ use ipnet::Ipv4Net;
 
 use crate::plan::{Plan, Session};
 use crate::request::Request;
+use crate::request::mesh::Mesh;
 use crate::request::networks::Networks;
 use crate::{Head, PlanError, Seed};
 
@@ -14,14 +15,53 @@ use crate::{Head, PlanError, Seed};
 const MAX_HOPS: usize = 32;
 /// From RFC 6598. Clusters take pods' addresses from it too.
 const SHARED_SPACE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 10);
+static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+/// A CDN writes one of these, and an ingress passes it on from whoever sends it.
+const CDN_HEADERS: [&str; 8] = [
+    "cf-connecting-ip",
+    "cf-connecting-ipv6",
+    "cloudfront-viewer-address",
+    "fastly-client-ip",
+    "incap-client-ip",
+    "true-client-ip",
+    "x-azure-clientip",
+    "x-azure-socketip",
+];
+/// Others by which frameworks take a proxy to name its client.
+const PROXY_HEADERS: [&str; 8] = [
+    "client-ip",
+    "forwarded-for",
+    "x-client-ip",
+    "x-cluster-client-ip",
+    "x-envoy-external-address",
+    "x-forwarded-for",
+    "x-original-forwarded-for",
+    "x-real-ip",
+];
+
+/// Whether it can only be reached from inside a cluster or a company.
+pub fn is_private_address(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(it) => {
+            it.is_private() || it.is_loopback() || it.is_link_local() || SHARED_SPACE.contains(&it)
+        }
+        IpAddr::V6(it) => it.is_unique_local() || it.is_loopback() || it.is_unicast_link_local(),
+    }
+}
+
+/// `name` is in lower case.
+pub fn is_cdn_header(name: &str) -> bool {
+    CDN_HEADERS.contains(&name)
+}
 
 #[derive(Debug)]
 pub(crate) struct Identifier {
     trusted: Networks<()>,
     trusts_none: bool,
-    mesh_proxies: Vec<IpAddr>,
+    mesh: Option<Mesh>,
     hops: u8,
     header: HeaderName,
+    is_cdns_header: bool,
     ipv6_mask: u128,
     session: Option<SessionSource>,
     scheme: Option<String>,
@@ -58,9 +98,10 @@ impl Identifier {
             trusted: Networks::new(plan.trusted_networks().map(|network| (network, ()))),
             trusts_none: !plan.names_proxies() || plan.lacks_proxies(),
             scheme: client.scheme.clone(),
-            mesh_proxies: plan.mesh_proxies.clone(),
+            mesh: Mesh::of(plan),
             hops: client.trusted_hops,
             header: header_name(&client.address_header)?,
+            is_cdns_header: is_cdn_header(&client.address_header),
             ipv6_mask: !u128::MAX.checked_shr(client.ipv6_prefix.into()).unwrap_or(0),
             session,
             is_token: matches!(client.session, Some(Session::Jwt(_))),
@@ -72,27 +113,52 @@ impl Identifier {
         self.trusted.get(address).is_some()
     }
 
-    /// Walks the address header from the right, for as long as the writer of the next entry is
-    /// trusted. An entry that is no address ends the walk at the proxy that wrote it.
-    pub(crate) fn address(&self, peer: IpAddr, head: Head) -> IpAddr {
-        let peer = if peer.is_ipv4() { peer } else { canonical(peer) };
-        if self.trusts(peer) { self.behind(peer, head) } else { peer }
+    pub(crate) fn is_mesh_proxy(&self, address: IpAddr) -> bool {
+        self.mesh.as_ref().is_some_and(|mesh| mesh.calls_from(address))
     }
 
-    fn behind(&self, mut address: IpAddr, head: Head) -> IpAddr {
-        let lines = head.values(&self.header).rev();
+    /// Whether what a peer says of its client is believed.
+    fn heeds(&self, peer: IpAddr, head: Head) -> bool {
+        let mesh = || self.mesh.as_ref().filter(|mesh| mesh.calls_from(peer));
+        self.trusts(peer) && mesh().is_none_or(|mesh| mesh.is_from_trusted_proxy(head))
+    }
+
+    pub(crate) fn address(&self, peer: IpAddr, head: Head) -> IpAddr {
+        let peer = if peer.is_ipv4() { peer } else { canonical(peer) };
+        if self.heeds(peer, head) { self.behind(peer, head) } else { peer }
+    }
+
+    fn behind(&self, peer: IpAddr, head: Head) -> IpAddr {
+        // A caller who goes around the CDN writes its header too. The ingress has seen who that is.
+        let seen = self.is_cdns_header.then(|| self.walk(&FORWARDED_FOR, peer, head));
+        match seen {
+            Some(Ok(caller)) if !is_private_address(caller) => caller,
+            _ => self.walk(&self.header, peer, head).unwrap_or_else(|last| last),
+        }
+    }
+
+    /// Walks a header from the right, to the first entry that is no trusted proxy or hop. Where the
+    /// entries end first, or one is no address, the error is the last proxy.
+    fn walk(&self, header: &HeaderName, mut last: IpAddr, head: Head) -> Result<IpAddr, IpAddr> {
+        let lines = head.values(header).rev();
         let entries = lines.flat_map(|line| line.rsplit(|byte| *byte == b','));
         let mut hops_left = self.hops;
         for entry in entries.map(<[u8]>::trim_ascii).filter(|e| !e.is_empty()).take(MAX_HOPS) {
-            let node = if self.header == FORWARDED { forwarded_for(entry) } else { Some(entry) };
-            let Some(next) = node.and_then(parse_node) else { break };
-            address = next;
-            if self.trusted.get(address).is_none() {
-                let Some(fewer) = hops_left.checked_sub(1) else { break };
+            let node = if header == FORWARDED { forwarded_for(entry) } else { Some(entry) };
+            last = node.and_then(parse_node).ok_or(last)?;
+            if !self.trusts(last) {
+                let Some(fewer) = hops_left.checked_sub(1) else { return Ok(last) };
                 hops_left = fewer;
             }
         }
-        address
+        Err(last)
+    }
+
+    /// Whether an app may take a header of this name for its client's address. CGI and its heirs read `_` as `-`.
+    pub(crate) fn is_address_header(&self, name: &str) -> bool {
+        let plain = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+        let mut known = CDN_HEADERS.into_iter().chain(PROXY_HEADERS).chain([self.header.as_str()]);
+        known.any(|it| it.len() == name.len() && it.bytes().map(plain).eq(name.bytes().map(plain)))
     }
 
     pub(crate) fn names_client(&self, request: &Request) -> bool {
@@ -106,27 +172,17 @@ impl Identifier {
             HeaderName::from_static("x-real-ip"),
             FORWARDED,
         ];
-        !self.trusts(peer.to_canonical())
+        !self.heeds(peer.to_canonical(), request.head)
             && USUAL.iter().chain([&self.header]).any(|name| request.header(name).is_some())
     }
 
-    /// Whether the address is most likely that of an ingress that the policy has yet to name, and
-    /// so says nothing of who is calling.
+    /// Whether the address says nothing of who is calling: it is that of a mesh's proxy, or most
+    /// likely of an ingress that the policy has yet to name.
     pub(crate) fn hides_caller(&self, request: &Request) -> bool {
-        let is_inside = match request.address {
-            IpAddr::V4(it) => {
-                it.is_private()
-                    || it.is_loopback()
-                    || it.is_link_local()
-                    || SHARED_SPACE.contains(&it)
-            }
-            IpAddr::V6(it) => {
-                it.is_unique_local() || it.is_loopback() || it.is_unicast_link_local()
-            }
-        };
-        self.trusts_none
-            && (self.mesh_proxies.contains(&request.address)
-                || is_inside && self.is_unheeded_proxy(request.address, request))
+        self.is_mesh_proxy(request.address)
+            || self.trusts_none
+                && is_private_address(request.address)
+                && self.is_unheeded_proxy(request.address, request)
     }
 
     pub(crate) fn subscriber(&self, address: IpAddr) -> IpAddr {
@@ -203,26 +259,27 @@ fn parse_node(node: &[u8]) -> Option<IpAddr> {
 mod tests {
     use super::*;
 
-    use crate::plan::Client;
+    use crate::plan::{Client, MeshKind, MeshProxy, ProxyIdentities};
 
     const PROXY: &str = "10.0.0.1";
 
-    fn client_of<'a>(peer: &str, hops: u8, header: &str, lines: &[&'a str]) -> String {
+    fn address_of(plan: &Plan, peer: &str, fields: &[(&str, &str)]) -> String {
+        let fields = Vec::from_iter(
+            fields.iter().map(|(name, value)| httparse::Header { name, value: value.as_bytes() }),
+        );
+        let head = crate::RawHead { method: "GET", path: "/", query: None, fields: &fields };
+        Identifier::new(plan).unwrap().address(peer.parse().unwrap(), Head::Raw(&head)).to_string()
+    }
+
+    fn client_of(peer: &str, hops: u8, header: &str, lines: &[&str]) -> String {
         let client = Client {
             trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()],
             trusted_hops: hops,
             address_header: header.into(),
             ..Client::default()
         };
-        let name = header_name(header).unwrap();
-        let field =
-            |line: &&'a str| httparse::Header { name: name.as_str(), value: line.as_bytes() };
-        let fields: Vec<_> = lines.iter().map(field).collect();
-        let head = crate::RawHead { method: "GET", path: "/", query: None, fields: &fields };
-        Identifier::new(&Plan { client, ..Plan::default() })
-            .unwrap()
-            .address(peer.parse().unwrap(), Head::Raw(&head))
-            .to_string()
+        let fields = Vec::from_iter(lines.iter().map(|line| (header, *line)));
+        address_of(&Plan { client, ..Plan::default() }, peer, &fields)
     }
 
     #[test]
@@ -260,6 +317,76 @@ mod tests {
     fn a_trusted_hop_skips_the_cdn_but_not_a_forged_entry() {
         let chain = ["192.0.2.66, 203.0.113.7, 198.51.100.5"];
         assert_eq!(client_of(PROXY, 1, "X-Forwarded-For", &chain), "203.0.113.7");
+    }
+
+    #[test]
+    fn a_cdns_header_is_believed_only_from_the_cdn() {
+        let client_of = |hops, chain: &str| {
+            let client = Client {
+                trusted_proxies: ["10.0.0.0/8", "198.51.100.0/24"]
+                    .map(|it| it.parse().unwrap())
+                    .into(),
+                trusted_hops: hops,
+                address_header: "cf-connecting-ip".into(),
+                ..Client::default()
+            };
+            let fields = [("cf-connecting-ip", "203.0.113.7"), ("x-forwarded-for", chain)];
+            address_of(&Plan { client, ..Plan::default() }, PROXY, &fields)
+        };
+        for (hops, chain, expected) in [
+            (0, "198.51.100.5", "203.0.113.7"),
+            (0, "192.0.2.1, 203.0.113.7, 198.51.100.5", "203.0.113.7"),
+            (0, "192.168.0.9", "203.0.113.7"),
+            (1, "192.0.2.200", "203.0.113.7"),
+            (0, "192.0.2.66", "192.0.2.66"),
+            (0, "203.0.113.7, 198.51.100.5, 192.0.2.66", "192.0.2.66"),
+        ] {
+            assert_eq!(client_of(hops, chain), expected, "{chain}");
+        }
+    }
+
+    #[test]
+    fn in_a_mesh_only_the_identity_of_a_trusted_proxy_is_believed() {
+        const ISTIO: &str = "x-forwarded-client-cert";
+        const LINKERD: &str = "l5d-client-id";
+        let is_believed = |kind, has_anonymous, identity: Option<(&str, &str)>| {
+            let plan = Plan {
+                client: Client {
+                    trusted_proxies: vec!["10.0.8.0/24".parse().unwrap()],
+                    ..Client::default()
+                },
+                mesh: Some(MeshProxy { kind, sources: vec!["127.0.0.6".parse().unwrap()] }),
+                proxy_identities: ProxyIdentities {
+                    accounts: [("edge".into(), ["gate.way".into()].into())].into(),
+                    has_anonymous,
+                },
+                ..Plan::default()
+            };
+            let fields =
+                Vec::from_iter(identity.into_iter().chain([("x-forwarded-for", "203.0.113.7")]));
+            address_of(&plan, "127.0.0.6", &fields) == "203.0.113.7"
+        };
+        let element = |account: &str| {
+            format!(
+                "By=spiffe://a/ns/shop/sa/shop;Hash=1f;Subject=\"\";URI=spiffe://a/ns/{account}"
+            )
+        };
+        let (gateway, other) = (element("edge/sa/gate.way"), element("shop/sa/gate.way"));
+        let forged = format!("{gateway},{other}");
+        let linkerd = "gate.way.edge.serviceaccount.identity.linkerd.cluster.local";
+        for (kind, has_anonymous, identity, expected) in [
+            (MeshKind::Istio, false, Some((ISTIO, &*gateway)), true),
+            (MeshKind::Istio, true, Some((ISTIO, &*other)), false),
+            (MeshKind::Istio, true, Some((ISTIO, &*forged)), false),
+            (MeshKind::Istio, false, Some((LINKERD, linkerd)), false),
+            (MeshKind::Istio, false, None, false),
+            (MeshKind::Istio, true, None, true),
+            (MeshKind::Linkerd, false, Some((LINKERD, linkerd)), true),
+            (MeshKind::Linkerd, true, Some((LINKERD, &linkerd[5..])), false),
+            (MeshKind::Linkerd, false, Some((ISTIO, &*gateway)), false),
+        ] {
+            assert_eq!(is_believed(kind, has_anonymous, identity), expected, "{identity:?}");
+        }
     }
 
     #[test]

@@ -50,7 +50,10 @@ impl Matcher {
             all.push(Condition::Tiers(named.collect()));
         }
         if !wanted.methods.is_empty() {
-            all.push(Condition::Methods(wanted.methods.clone()));
+            // Apps run the handler of GET for it.
+            let head = wanted.methods.iter().any(|it| it.eq_ignore_ascii_case("GET"));
+            let methods = wanted.methods.iter().cloned().chain(head.then(|| "HEAD".into()));
+            all.push(Condition::Methods(methods.collect()));
         }
         if !wanted.hosts.is_empty() {
             all.push(Condition::Hosts(wanted.hosts.clone()));

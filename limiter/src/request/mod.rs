@@ -6,6 +6,7 @@ pub(crate) mod fingerprint;
 mod head;
 pub(crate) mod key;
 pub(crate) mod matcher;
+mod mesh;
 pub(crate) mod networks;
 mod path;
 pub(crate) mod pattern;

@@ -2,6 +2,7 @@
 //!
 //! It goes on the page's own URL, since an ingress may send any other path elsewhere.
 
+use http::HeaderName;
 use http::header::REFERER;
 
 use super::Head;
@@ -11,11 +12,59 @@ const PARAMETER: &str = "_weir";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reserved {
     /// The page again, after so many tries.
-    Reload(u8),
+    Reload(u8, Initiator),
     Stylesheet {
         is_framed: bool,
     },
-    Script,
+    PuzzleScript,
+    OnwardScript,
+}
+
+/// Who began a navigation. Weir's pages are on the app's origin, so what they load would
+/// otherwise look like the app's own doing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Initiator {
+    /// The address was typed, or bookmarked.
+    User,
+    OwnPage,
+    OtherSite,
+}
+
+impl Initiator {
+    /// A link can carry any mark, so a mark is never trusted more than the request that brings it.
+    pub(crate) fn of(head: Head) -> Self {
+        match (Self::of_last_hop(head), Reserved::of(head)) {
+            (Self::OtherSite, _) => Self::OtherSite,
+            (_, Some(Reserved::Reload(_, marked))) => marked,
+            (own, _) => own,
+        }
+    }
+
+    /// Over plain HTTP there is only `Referer` to go by, and another site can hold that back.
+    fn of_last_hop(head: Head) -> Self {
+        let is_own = || {
+            let (_, rest) = referer(head)?.split_once("://")?;
+            Some(rest.split('/').next()?.eq_ignore_ascii_case(head.host()?))
+        };
+        match head.values(&const { HeaderName::from_static("sec-fetch-site") }).next() {
+            Some(b"none") => Self::User,
+            Some(b"same-origin") => Self::OwnPage,
+            None if is_own() == Some(true) => Self::OwnPage,
+            _ => Self::OtherSite,
+        }
+    }
+
+    fn mark(self) -> &'static str {
+        match self {
+            Self::User => "",
+            Self::OwnPage => "s",
+            Self::OtherSite => "x",
+        }
+    }
+}
+
+fn referer(head: Head<'_>) -> Option<&str> {
+    str::from_utf8(head.values(&REFERER).next()?).ok()
 }
 
 fn value(pair: &str) -> Option<&str> {
@@ -29,11 +78,18 @@ fn last_segment(url: &str) -> &str {
 impl Reserved {
     pub(crate) fn of(head: Head) -> Option<Self> {
         Some(match head.query()?.rsplit('&').find_map(value)? {
-            _ if !matches!(head.method(), "GET" | "HEAD") => Self::Reload(u8::MAX),
+            _ if !matches!(head.method(), "GET" | "HEAD") => Self::Reload(u8::MAX, Initiator::User),
             "css" => Self::Stylesheet { is_framed: false },
             "framed.css" => Self::Stylesheet { is_framed: true },
-            "js" => Self::Script,
-            tries => Self::Reload(tries.parse().unwrap_or(u8::MAX)),
+            "js" => Self::PuzzleScript,
+            "go.js" => Self::OnwardScript,
+            text => {
+                let marked = |it: Initiator| Some((text.strip_suffix(it.mark())?, it));
+                let (tries, initiator) = (marked(Initiator::OtherSite))
+                    .or(marked(Initiator::OwnPage))
+                    .unwrap_or((text, Initiator::User));
+                Self::Reload(tries.parse().unwrap_or(u8::MAX), initiator)
+            }
         })
     }
 
@@ -48,10 +104,11 @@ impl Reserved {
             ["?"].into_iter().chain(Self::pairs(head).flat_map(|p| [p, "&"])).collect();
         url.extend([PARAMETER, "="]);
         match self {
-            Self::Reload(tries) => url + &tries.to_string(),
+            Self::Reload(tries, initiator) => url + &tries.to_string() + initiator.mark(),
             Self::Stylesheet { is_framed: false } => url + "css",
             Self::Stylesheet { is_framed: true } => url + "framed.css",
-            Self::Script => url + "js",
+            Self::PuzzleScript => url + "js",
+            Self::OnwardScript => url + "go.js",
         }
     }
 
@@ -60,8 +117,7 @@ impl Reserved {
     pub(crate) fn removed(head: Head) -> String {
         let name = last_segment(head.path());
         // A reload's referer is its own URL, as the browser knows it.
-        let referer = head.values(&REFERER).next().and_then(|text| str::from_utf8(text).ok());
-        let is_renamed = referer.is_some_and(|url| last_segment(url) != name);
+        let is_renamed = referer(head).is_some_and(|url| last_segment(url) != name);
         match &Vec::from_iter(Self::pairs(head))[..] {
             [] if is_renamed => "?".into(),
             [] => format!("./{name}"),

@@ -24,5 +24,7 @@ pub use self::reputation::MAX_CLIENTS;
 pub(crate) use self::reputation::{Arrival, Assessment, Purpose, Reputations, Sequel};
 pub use self::sessions::Vouch;
 pub use self::sharing::{Ban, Regular};
-pub use self::signer::{COOKIE_NAME, Cookie, PASS_NAME, PUZZLE_BITS, PUZZLE_PARTS, solve};
+pub use self::signer::{
+    COOKIE_NAME, Cookie, PASS_NAME, PUZZLE_BITS, PUZZLE_PARTS, is_own_cookie, solve,
+};
 pub use self::token::COOKIE_LIFETIME;

@@ -8,13 +8,13 @@ use http::header::{CACHE_CONTROL, EXPIRES, LAST_MODIFIED};
 use super::proofs::{Caller, Callers, user_agent};
 use super::signer::{COOKIE_NAME, Cookie};
 use super::token::Token;
-use crate::Moment;
 use crate::class::Rung;
 use crate::limits::refusal::{Refusal, Refuser};
 use crate::moment::Stamp;
 use crate::plan::When;
 use crate::request::Request;
-use crate::request::reserved::Reserved;
+use crate::request::reserved::{Initiator, Reserved};
+use crate::{Head, Moment};
 
 /// Seconds before each reload. After the last, the waiting page stops.
 const RELOAD_AFTER: [u8; 9] = [1, 1, 1, 1, 2, 4, 8, 15, 30];
@@ -31,20 +31,22 @@ pub struct Reply {
 /// URLs are relative to the request's, and hold its query as it was sent.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Page {
-    /// It links to `stylesheet`, and goes to `url` after so many seconds.
+    /// It links to `stylesheet` and `script`, and goes to `url` after so many seconds.
     Waiting {
         seconds: u8,
         url: String,
         stylesheet: String,
+        script: String,
     },
     /// It solves `puzzle`, and keeps the result in [`PASS_NAME`](super::PASS_NAME) for so many
-    /// seconds. `script` is for where inline scripts are forbidden.
+    /// seconds. `script` is for where inline scripts are forbidden. It then reloads, or goes to `url`.
     Puzzle {
         puzzle: String,
         seconds: u64,
         script: String,
+        url: Option<String>,
     },
-    /// It gives the reason and does no more. `retry` is the page's own URL, where that can be linked to.
+    /// It gives the reason and does no more. `retry` begins anew, where that can be linked to.
     Still {
         retry: Option<String>,
     },
@@ -54,10 +56,21 @@ pub enum Page {
     },
     /// The request was a form, and the app did not get it.
     NotSent,
-    /// These three are for a [detour](Refusal::is_detour).
+    /// The rest are for a [detour](Refusal::is_detour).
     Stylesheet,
-    Script,
-    Redirect(String),
+    PuzzleScript,
+    OnwardScript,
+    Redirect {
+        url: String,
+        /// The first request came from one of the app's pages.
+        has_referrer: bool,
+    },
+    /// In place of a redirect, for a navigation that another site began. It goes to `url` at once,
+    /// from an origin that is no site's.
+    Onward {
+        url: String,
+        script: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,6 +120,17 @@ fn needs_private(response: &HeaderMap) -> Option<bool> {
     }
 }
 
+/// To the URL that was first asked for. A redirect would keep the trust of the request that it answers.
+fn last_hop(head: Head) -> Page {
+    let url = Reserved::removed(head);
+    match Initiator::of(head) {
+        Initiator::OtherSite if head.is_navigation() && head.method() == "GET" => {
+            Page::Onward { url, script: Reserved::OnwardScript.url(head) }
+        }
+        initiator => Page::Redirect { url, has_referrer: initiator == Initiator::OwnPage },
+    }
+}
+
 impl Callers {
     /// The caller's own, or one with a new name.
     fn reissue(&self, old: Option<Token>, now: Moment) -> Token {
@@ -142,8 +166,9 @@ impl Callers {
     ) -> Reply {
         let (head, reserved) = (request.head, Reserved::of(request.head));
         let (is_page, is_get) = (head.is_navigation(), head.method() == "GET");
+        let reload = |tries| Reserved::Reload(tries, Initiator::of(head)).url(head);
         let still = || match is_get || head.method() == "HEAD" {
-            true => Page::Still { retry: reserved.map(|_| Reserved::removed(head)) },
+            true => Page::Still { retry: reserved.map(|_| reload(0)) },
             false => Page::NotSent,
         };
         // Only a lack of room or of proof earns an offer.
@@ -158,8 +183,9 @@ impl Callers {
         if challenges && refusal.rung < Rung::Solved && is_page && is_get {
             let puzzle =
                 self.signer().puzzle(self.unique(), user_agent(request), now + terms.valid_for);
-            let script = Reserved::Script.url(head);
-            let page = Page::Puzzle { puzzle, seconds: terms.valid_for.as_secs(), script };
+            let script = Reserved::PuzzleScript.url(head);
+            let url = (Initiator::of(head) == Initiator::OtherSite).then(|| reload(0));
+            let page = Page::Puzzle { puzzle, seconds: terms.valid_for.as_secs(), script, url };
             return Reply { page: Some(page), cookie: None };
         }
         let is_framed = request.is_for_frame();
@@ -175,21 +201,22 @@ impl Callers {
         }
         let is_fresh = |old: &Token| token.issued.seconds_since(old.issued) < 5.0;
         let tries = match reserved {
-            Some(Reserved::Reload(tries)) => tries,
+            Some(Reserved::Reload(tries, _)) => tries,
             // It has just been sent on from a reload, and lost its place after all.
             _ => old.filter(|old| old.is_redirected && is_fresh(old)).map_or(0, |old| old.tries),
         };
-        let (next, retry) = (tries.saturating_add(1), || Reserved::removed(head));
+        let next = tries.saturating_add(1);
         let page = match RELOAD_AFTER.get(usize::from(tries)) {
             _ if tries > 0 && request.cookie(COOKIE_NAME).is_none() => {
-                Page::NeedsCookies { retry: retry() }
+                Page::NeedsCookies { retry: reload(0) }
             }
             Some(&seconds) => Page::Waiting {
                 seconds,
-                url: Reserved::Reload(next).url(head),
+                url: reload(next),
                 stylesheet: Reserved::Stylesheet { is_framed }.url(head),
+                script: Reserved::OnwardScript.url(head),
             },
-            None => Page::Still { retry: Some(retry()) },
+            None => Page::Still { retry: Some(reload(0)) },
         };
         Reply { page: Some(page), cookie: self.set(Token { tries: next, ..token }, is_framed) }
     }
@@ -203,7 +230,8 @@ impl Callers {
     ) -> Reply {
         let old = self.token(request, now);
         let (page, cookie) = match reserved {
-            Some(Reserved::Script) => (Page::Script, None),
+            Some(Reserved::PuzzleScript) => (Page::PuzzleScript, None),
+            Some(Reserved::OnwardScript) => (Page::OnwardScript, None),
             Some(Reserved::Stylesheet { is_framed }) => {
                 // It renews nothing, or loading it would keep a rung from lapsing.
                 let climbs = old.filter(|old| old.rung < Rung::Renders);
@@ -218,7 +246,7 @@ impl Callers {
                     Token { rung, asked, page_at, is_redirected: true, tries: old.tries, ..token }
                 });
                 let cookie = token.and_then(|token| self.set(token, request.is_for_frame()));
-                (Page::Redirect(Reserved::removed(request.head)), cookie)
+                (last_hop(request.head), cookie)
             }
         };
         Reply { page: Some(page), cookie }

@@ -13,12 +13,18 @@ use siphasher::sip128::{Hasher128, SipHasher24};
 use super::token::Token;
 use crate::Moment;
 use crate::moment::Stamp;
+use crate::request::cookie_value;
 
 pub const COOKIE_NAME: &str = "weir";
 pub const PASS_NAME: &str = "weir-pass";
 /// Half a million hashes in all. Several small puzzles take a steadier time than one large one.
 pub const PUZZLE_BITS: u32 = 17;
 pub const PUZZLE_PARTS: u32 = 4;
+
+/// `pair` is one `name=value` of a `Cookie` line.
+pub fn is_own_cookie(pair: &[u8]) -> bool {
+    [COOKIE_NAME, PASS_NAME].iter().any(|name| cookie_value(pair, name).is_some())
+}
 
 /// A value for [`COOKIE_NAME`]. Each refusal in a flood makes one, so it takes no allocation.
 #[derive(Clone, Copy, Debug, PartialEq)]

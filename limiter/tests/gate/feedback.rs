@@ -5,7 +5,7 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use weir_limiter::plan::{Cpu, Feedback, Mode, Pacing};
-use weir_limiter::{Plan, Reason, Report, Tuner, Tuning};
+use weir_limiter::{CpuSample, Plan, Reason, Report, SampledCpu, Tuner, Tuning};
 
 use crate::rig::*;
 
@@ -26,6 +26,11 @@ struct Pod {
     /// Whether a low-priority job soaks up all spare CPU.
     batch_job: bool,
     cpu_is_visible: bool,
+    /// The seconds between samples of a metrics API, where CPU comes from one.
+    sample_every: Option<usize>,
+    sampled: SampledCpu,
+    /// Each second's share of the CPU limit.
+    used: Vec<f64>,
     connections: u32,
     noise: SmallRng,
     reasons: Vec<Reason>,
@@ -41,6 +46,9 @@ impl Pod {
             backlog: 0.0,
             batch_job: false,
             cpu_is_visible: true,
+            sample_every: None,
+            sampled: SampledCpu::default(),
+            used: Vec::new(),
             connections: 10,
             noise: SmallRng::seed_from_u64(seed),
             reasons: Vec::new(),
@@ -56,7 +64,7 @@ impl Pod {
         let busy = completed / speed;
         let cpu = if self.batch_job { 1.0 } else { busy };
         let latency = 0.005 / (1.0 - busy).max(0.05) + self.backlog / speed;
-        let report = Report {
+        let mut report = Report {
             interval: Duration::from_secs(1),
             forwarded: forwarded as u64,
             completed: completed as u64,
@@ -67,6 +75,21 @@ impl Pod {
             node_cores: 8,
             ..Report::default()
         };
+        self.used.push(cpu);
+        if let Some(every) = self.sample_every {
+            // A sample is some seconds old when it can first be read.
+            if let Some(end) =
+                self.used.len().checked_sub(7).filter(|it| *it > 0 && it % every == 0)
+            {
+                self.sampled.hear(CpuSample {
+                    cores: mean(&self.used[end - every..end]) * CPU_LIMIT,
+                    ended: START + seconds(end as f64),
+                    window: seconds(every as f64),
+                });
+            }
+            report.cpu = None;
+            self.sampled.fill(&mut report, START + seconds(self.used.len() as f64));
+        }
         let retunes = self.tuner.observe(&self.plan, &report, Some(CPU_LIMIT));
         self.reasons.extend(retunes.iter().map(|retune| retune.reason));
         self.rig.install(self.plan.clone(), self.tuner.tuning());
@@ -101,6 +124,71 @@ fn the_rate_settles_within_15_seconds_stays_within_15_percent_and_recovers() {
         assert_eq!(pod.reasons.first(), Some(&Reason::CpuHigh));
         assert_eq!(pod.reasons.last(), Some(&Reason::Recovered));
     }
+}
+
+fn sampled_pods(overstated: f64) -> impl Iterator<Item = (usize, Pod)> {
+    (0..12).map(move |seed| {
+        let every = [15, 30, 60][seed % 3];
+        let mut pod = Pod::new(balanced(200.0 * overstated), 200.0, seed as u64);
+        pod.sample_every = Some(every);
+        pod.run(40.0, 5 * seed);
+        (every, pod)
+    })
+}
+
+#[test]
+fn samples_of_a_metrics_api_settle_the_rate_and_let_it_recover() {
+    for (every, mut pod) in sampled_pods(1.2).chain(sampled_pods(3.0)) {
+        pod.run(900.0, 2 * every + 7);
+        assert!(pod.tuner.tuning().rate * pod.plan.pod_rate().unwrap() < 200.0, "every {every} s");
+        // This app gives up on nothing that it was sent meanwhile.
+        while pod.backlog > 0.0 {
+            assert!(pod.used.len() < 1200);
+            pod.second(900.0);
+        }
+        pod.run(900.0, 3 * every);
+        let (_, cpus) = pod.run(900.0, 300);
+        assert!((0.5..0.72).contains(&mean(&cpus)), "every {every} s: {cpus:?}");
+        assert!(cpus.iter().all(|cpu| *cpu < 0.9), "every {every} s: {cpus:?}");
+        pod.run(40.0, 30);
+        assert_eq!(pod.tuner.tuning(), Tuning::NONE);
+    }
+}
+
+#[test]
+fn a_sample_from_a_quiet_time_cuts_no_burst_and_one_from_a_flood_cuts_nothing_after_it() {
+    for (every, mut pod) in sampled_pods(1.0) {
+        pod.run(1.0, 2 * every);
+        pod.run(110.0, 3 * every);
+        assert_eq!(pod.reasons, [], "every {every} s");
+        pod.run(400.0, 2 * every);
+        pod.run(40.0, 5);
+        pod.reasons.clear();
+        pod.run(40.0, 2 * every);
+        assert!(!pod.reasons.contains(&Reason::CpuHigh), "every {every} s: {:?}", pod.reasons);
+    }
+}
+
+#[test]
+fn a_sampled_batch_job_costs_traffic_for_two_samples_at_most() {
+    for (every, mut pod) in sampled_pods(1.0) {
+        pod.run(100.0, 2 * every);
+        pod.batch_job = true;
+        let (rates, _) = pod.run(100.0, 10 * every);
+        let cut = rates.iter().filter(|rate| **rate * 170.0 < 100.0).count();
+        assert!(cut <= 2 * every, "every {every} s: {rates:?}");
+        assert_eq!(pod.tuner.tuning(), Tuning::NONE);
+    }
+}
+
+#[test]
+fn a_metrics_api_that_falls_silent_means_the_configured_rate() {
+    let (_, mut pod) = sampled_pods(3.0).next().unwrap();
+    pod.run(900.0, 60);
+    assert!(pod.tuner.tuning().rate < 0.5);
+    pod.sample_every = Some(usize::MAX);
+    pod.run(900.0, 180);
+    assert_eq!(pod.reasons.last(), Some(&Reason::SignalMissing));
 }
 
 #[test]

@@ -77,3 +77,24 @@ fn a_health_check_is_served_throughout_a_flood() {
     let check = head("/static/health", &[("user-agent", "GoogleHC/1.0")]);
     assert_eq!(served("challenge: {when: UnderPressure}", &[(&check, 4, 1)]), [25]);
 }
+
+#[test]
+fn errands_keep_to_their_share_where_no_route_has_a_reserve() {
+    let errand = head("/.well-known/x", &[]);
+    let senders = [5, 6, 7, 8].map(|network| (&errand, network, 10));
+    let [with, without] =
+        [ROUTES, "routes: []"].map(|spec| served(spec, &senders).iter().sum::<usize>());
+    assert!(with < 100 && without < 100, "{without} and {with} of 1000");
+}
+
+#[test]
+fn a_list_never_denies_a_trusted_proxys_own_requests() {
+    let spec = "client: {trustedProxies: [11.0.0.0/24]}, deny: ['list:bogons', 11.0.0.9]";
+    let mut rig = Rig::new(policy(spec, &list("bogons", "11.0.0.0/16, 11.0.0.2")));
+    let (own, for_client) = (head("/", &[]), head("/", &[("x-forwarded-for", "11.0.1.1")]));
+    assert_eq!(
+        [1, 2, 9, 257].map(|peer| rig.passes(&own, address(peer))),
+        [true, true, false, false]
+    );
+    assert!(!rig.passes(&for_client, address(1)));
+}

@@ -179,3 +179,11 @@ fn an_override_closes_or_challenges_a_path_for_its_time_and_leaves_the_rest_of_a
     let mut rig = Rig::new(policy(spec, &for_an_hour("challenge: {when: Always}")).at(START));
     assert_eq!(rig.refuser(&head("/", &[]), address(1)), "challenge");
 }
+
+#[test]
+fn a_limit_on_get_counts_head() {
+    let mut rig =
+        Rig::new(policy("limits: [{name: a, match: {methods: [GET]}, rate: 3/h, burst: 3}]", ""));
+    let passed = ["HEAD /", "GET /", "POST /"].map(|it| rig.passing(2, &head(it, &[]), address(1)));
+    assert_eq!(passed, [2, 1, 2]);
+}

@@ -30,7 +30,7 @@ pub(crate) fn capacity(q: f64) -> Plan {
 
 /// A navigation. `cookie` may be empty.
 pub(crate) fn page(target: &str, cookie: &str) -> Parts {
-    head(target, &[("accept", "text/html"), ("cookie", cookie)])
+    head(target, &[("accept", "text/html"), ("sec-fetch-site", "none"), ("cookie", cookie)])
 }
 
 pub(crate) fn asset(number: usize, cookie: &str) -> Parts {

@@ -22,17 +22,21 @@ fn browse(site: &mut Site, client: u32) -> (Got, String) {
         let got = site.get(page(&target, &cookie), client);
         cookie = got.cookie().unwrap_or(cookie);
         match got.page() {
-            Some(Page::Waiting { seconds, url, stylesheet }) => {
+            Some(Page::Waiting { seconds, url, stylesheet, .. }) => {
                 let styled =
                     site.get(head(&format!("/{stylesheet}"), &[("cookie", &cookie)]), client);
                 cookie = styled.cookie().unwrap_or(cookie);
                 site.wait(seconds.into());
                 target = format!("/{url}");
             }
-            Some(Page::Redirect(url)) => target = url.replace("./", "/"),
+            Some(Page::Redirect { url, .. }) => target = url.replace("./", "/"),
             _ => return (got, cookie),
         }
     }
+}
+
+fn redirect(url: &str) -> Page {
+    Page::Redirect { url: url.into(), has_referrer: false }
 }
 
 fn count_served(answers: Vec<Got>) -> usize {
@@ -43,14 +47,14 @@ fn count_served(answers: Vec<Got>) -> usize {
 fn the_waiting_page_keeps_the_query_backs_off_and_stops() {
     let (mut site, mut waits) = (full(Plan::default()), Vec::new());
     let mut got = site.get(page("/find?q=a%20b&x", ""), 1);
-    while let Some(Page::Waiting { seconds, url, stylesheet }) = got.page() {
+    while let Some(Page::Waiting { seconds, url, stylesheet, .. }) = got.page() {
         waits.push(seconds);
         assert_eq!(url, format!("?q=a%20b&x&_weir={}", waits.len()));
         assert_eq!(stylesheet, "?q=a%20b&x&_weir=css");
         got = site.get(page(&format!("/find{url}"), &got.cookie().unwrap()), 1);
     }
     assert_eq!(waits, [1, 1, 1, 1, 2, 4, 8, 15, 30]);
-    assert_eq!(got.page(), Some(Page::Still { retry: Some("?q=a%20b&x".into()) }));
+    assert_eq!(got.page(), Some(Page::Still { retry: Some("?q=a%20b&x&_weir=0".into()) }));
 }
 
 #[test]
@@ -73,7 +77,7 @@ fn only_a_get_that_lacked_room_reloads_and_every_other_navigation_gets_a_still_p
         (page("/", ""), 9, still.clone()),
         (page("/", ""), 66, still),
         (page("POST /", ""), 66, Some(Page::NotSent)),
-        (page("/a/b?_weir=1", ""), 1, Some(Page::NeedsCookies { retry: "./b".into() })),
+        (page("/a/b?_weir=1", ""), 1, Some(Page::NeedsCookies { retry: "?_weir=0".into() })),
         (head("/", &[]), 1, None),
         (head("/?_weir=js", &[]), 66, None),
     ] {
@@ -105,16 +109,43 @@ fn the_app_never_sees_the_reserved_parameter() {
     for plan in [capacity(100.0), Plan::default()] {
         let mut site = Site::new(plan, 6, 0.06, 1);
         for (target, expected) in [
-            ("/a/b?_weir=3", Page::Redirect("./b".into())),
-            ("//evil.example/?_weir=junk", Page::Redirect("./".into())),
-            ("/?a=1&_weir=1&b", Page::Redirect("?a=1&b".into())),
+            ("/a/b?_weir=3", redirect("./b")),
+            ("//evil.example/?_weir=junk", redirect("./")),
+            ("/?a=1&_weir=1&b", redirect("?a=1&b")),
             ("/?_weir=css", Page::Stylesheet),
-            ("/?_weir=js", Page::Script),
-            ("POST /a?_weir=js", Page::Redirect("./a".into())),
+            ("/?_weir=js", Page::PuzzleScript),
+            ("/?_weir=go.js", Page::OnwardScript),
+            ("POST /a?_weir=js", redirect("./a")),
         ] {
             assert_eq!(site.get(page(target, ""), 1).page(), Some(expected), "{target}");
         }
         assert!(site.gate.limit_counts().iter().all(|limit| limit.refused == 0));
+    }
+}
+
+#[test]
+fn a_wait_ends_with_no_more_trust_than_its_first_request_had() {
+    let from = |target: &str, (name, value)| {
+        head(target, &[("accept", "text/html"), ("host", "a.test"), (name, value)])
+    };
+    let [typed, own, sibling, foreign] =
+        ["none", "same-origin", "same-site", "cross-site"].map(|site| ("sec-fetch-site", site));
+    let onward = Page::Onward { url: "./".into(), script: "?_weir=go.js".into() };
+    let referred = Page::Redirect { url: "./".into(), has_referrer: true };
+    for (target, first, expected) in [
+        ("/", typed, redirect("./")),
+        ("/", own, referred.clone()),
+        ("/", ("referer", "http://a.test/"), referred),
+        ("/", sibling, onward.clone()),
+        ("/", foreign, onward.clone()),
+        ("/?_weir=0s", foreign, onward.clone()),
+        ("/", ("referer", "http://a.test.example/"), onward.clone()),
+        ("/", ("referer", ""), onward),
+    ] {
+        let got = full(Plan::default()).get(from(target, first), 1).page();
+        let Some(Page::Waiting { url, .. }) = got else { panic!("{got:?}") };
+        let last = Site::new(capacity(100.0), 6, 0.06, 1).get(from(&format!("/{url}"), own), 1);
+        assert_eq!(last.page(), Some(expected), "{target} {first:?}");
     }
 }
 
@@ -124,7 +155,7 @@ fn the_redirect_keeps_to_a_path_that_the_ingress_has_rewritten() {
     for (referer, expected) in [("http://a.test/shop?_weir=1", "?"), ("http://a.test/shop/", "./")]
     {
         let got = site.get(head("/?_weir=2", &[("referer", referer)]), 1);
-        assert_eq!(got.page(), Some(Page::Redirect(expected.into())));
+        assert_eq!(got.page(), Some(redirect(expected)));
     }
 }
 
@@ -132,7 +163,7 @@ fn the_redirect_keeps_to_a_path_that_the_ingress_has_rewritten() {
 fn redirected(site: &mut Site) -> String {
     let cookie = site.get(page("/", ""), 1).cookie().unwrap();
     let got = site.get(page("/?_weir=1", &cookie), 1);
-    assert!(matches!(got.page(), Some(Page::Redirect(_))), "{got:?}");
+    assert!(matches!(got.page(), Some(Page::Redirect { .. })), "{got:?}");
     got.cookie().unwrap()
 }
 
@@ -159,7 +190,7 @@ fn reloads_that_no_waiting_page_led_to_spend_a_named_limit() {
     let mut site = Site::flooded(Plan { limits, ..capacity(100.0) }, 1);
     let (_, cookie) = browse(&mut site, 1);
     let pages = (0..20).map(|_| site.get(page("/?_weir=1", &cookie), 1).page());
-    assert_eq!(pages.filter(|page| matches!(page, Some(Page::Redirect(_)))).count(), 4);
+    assert_eq!(pages.filter(|page| matches!(page, Some(Page::Redirect { .. }))).count(), 4);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Keeps the CA in its Secret, a fresh leaf in memory, and each `caBundle` in step.
+//! Keeps the CA in its Secret, a fresh leaf in memory, and each `caBundle` and the webhook's path in step.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, WebhookClientConfig,
+};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
-use kube::api::{Patch, PatchParams};
+use kube::api::{ObjectMeta, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -22,6 +24,7 @@ use crate::tls::{Authority, Identity};
 
 const CHECK_EVERY: Duration = Duration::from_secs(10);
 const RENEW_LEAF_EVERY: Duration = Duration::from_secs(86_400);
+const MANAGER: &str = "weir-certificates";
 const CERTIFICATE_KEY: &str = "ca.crt";
 const PRIVATE_KEY: &str = "ca.key";
 
@@ -113,14 +116,30 @@ impl Certificates {
 
     async fn publish(&self, ca: &str) -> Result<()> {
         let bundle = ByteString(ca.into());
-        let configuration = call(self.webhooks.get(&self.name)).await?;
+        let path = self.identity.webhook_path();
+        let mut configuration = call(self.webhooks.get(&self.name)).await?;
+        let is_current = |config: &WebhookClientConfig| {
+            config.ca_bundle.as_ref() == Some(&bundle)
+                && config.service.as_ref().is_some_and(|service| service.path == path)
+        };
+        let wanted = json!({"caBundle": bundle, "service": {"path": path}});
         let outdated: Vec<_> = (configuration.webhooks.iter().flatten())
-            .filter(|webhook| webhook.client_config.ca_bundle.as_ref() != Some(&bundle))
-            .map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": bundle}}))
+            .filter(|webhook| !is_current(&webhook.client_config))
+            .map(|webhook| json!({"name": webhook.name, "clientConfig": wanted}))
             .collect();
+        let own = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
         if !outdated.is_empty() {
             let patch = Patch::Strategic(json!({"webhooks": outdated}));
-            call(self.webhooks.patch(&self.name, &PatchParams::default(), &patch)).await?;
+            configuration = call(self.webhooks.patch(&self.name, &own, &patch)).await?;
+        }
+        // Fields that the operator owned would make a server-side apply of them fail, as in a rollback.
+        let ObjectMeta { managed_fields, resource_version, .. } = configuration.metadata;
+        let (ours, others): (Vec<_>, Vec<_>) = (managed_fields.into_iter().flatten())
+            .partition(|entry| entry.manager.as_deref() == Some(MANAGER));
+        if !ours.is_empty() && !others.is_empty() {
+            let metadata = json!({"resourceVersion": resource_version, "managedFields": others});
+            let patch = Patch::Merge(json!({"metadata": metadata}));
+            call(self.webhooks.patch(&self.name, &own, &patch)).await?;
         }
         if let Some(services) = &self.api_services
             && call(services.get(API_SERVICE)).await?.spec.and_then(|s| s.ca_bundle).as_ref()

@@ -2,6 +2,7 @@
 
 mod admin;
 mod certificates;
+mod cpu;
 mod demand;
 mod external;
 mod lease;
@@ -116,6 +117,7 @@ async fn serve(
     tasks.spawn(certificates.maintain());
     tasks.spawn(elector.campaign());
     tasks.spawn(keep_lists_fresh(fleet.clone(), role.clone()));
+    tasks.spawn(cpu::follow(client.clone(), fleet.clone(), role.clone()));
     tasks.spawn(Publisher::new(client, fleet, &options, admin.retunes()).run(role));
     admin.set_pending(None);
     info!(version = env!("CARGO_PKG_VERSION"), "ready");

@@ -14,7 +14,7 @@ use tracing::warn;
 use crate::command::Options;
 use crate::survey::{POD_SECURITY_KEY, Platform, Survey};
 
-/// Past this, the last answer is used. Anyone can call the webhook, and must not load the API server by that.
+/// Past this, the last answer is used. A large rollout must not load the API server by its pods.
 const MAX_READS_AT_ONCE: usize = 16;
 /// Well within the webhook's usual timeout.
 const PATIENCE: Duration = Duration::from_secs(3);

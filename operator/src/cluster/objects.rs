@@ -1,11 +1,8 @@
 //! Kubernetes objects, cut down to what the fleet keeps.
 
 use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscaler, MetricSpec, MetricTarget};
-use k8s_openapi::api::core::v1::{
-    Container, Namespace, Pod, PodSpec, ResourceRequirements, Service,
-};
+use k8s_openapi::api::core::v1::{Container, Namespace, Pod, PodSpec, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
@@ -16,9 +13,12 @@ use weir_protocol::bootstrap::{BOOTSTRAP_VARIABLE, Bootstrap, KernelDrop};
 
 use crate::fleet::{
     AutoscalerObject, CpuTarget, Injection, ListObject, Name, OverrideObject, PodId, PodObject,
-    PolicyObject, ServiceObject, Sidecar, Target,
+    PolicyObject, Sidecar,
 };
-use crate::inject::{INJECT_LABEL, KERNEL_NAME, SIDECAR_NAME, SKIPPED_ANNOTATION, quantity};
+use crate::inject::{
+    INJECT_LABEL, KERNEL_NAME, MESH_PROXIES, PEER_ANNOTATION, SIDECAR_NAME, SKIPPED_ANNOTATION,
+    may_lose_peer, quantity,
+};
 
 pub(super) fn name(object: &impl ResourceExt) -> Name {
     Name { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
@@ -90,8 +90,16 @@ pub(super) fn pod(pod: Pod) -> PodObject {
     let is_denied_kernel_drop =
         bootstrap.as_ref().is_some_and(|b| b.kernel_drop == Some(KernelDrop::Forbidden));
     let sidecar = match (bootstrap, pod.annotations().get(SKIPPED_ANNOTATION)) {
-        (Some(Bootstrap { capture, ports, sees_app, .. }), _) => {
-            Injection::Present(Sidecar { capture, ports, sees_app })
+        (Some(Bootstrap { capture, ports, sees_app, mesh, .. }), _) => {
+            let may_lose_peer =
+                may_lose_peer(pod.annotations().get(PEER_ANNOTATION).map(|it| &**it));
+            Injection::Present(Sidecar {
+                capture,
+                ports,
+                sees_app,
+                is_behind_mesh: mesh.is_some(),
+                may_lose_peer,
+            })
         }
         (None, Some(why)) => Injection::Skipped(why.chars().take(256).collect()),
         (None, None) => Injection::Absent,
@@ -105,6 +113,10 @@ pub(super) fn pod(pod: Pod) -> PodObject {
         cpu_limit: pod.spec.as_ref().and_then(app_cpu_limit),
         created: pod.creation_timestamp().map(|time| time.0).unwrap_or_default(),
         is_denied_kernel_drop,
+        addresses: (pod.status.iter().flat_map(|status| status.pod_ips.iter().flatten()))
+            .filter_map(|it| it.ip.parse().ok())
+            .collect(),
+        mesh_account: mesh_account(&pod),
         workload: workload(&pod),
         cpu_requests: (pod.spec.as_ref().filter(|_| matches!(sidecar, Injection::Present(_))))
             .map(cpu_requests)
@@ -112,6 +124,14 @@ pub(super) fn pod(pod: Pod) -> PodObject {
         sidecar,
         labels: pod.metadata.labels.unwrap_or_default(),
     }
+}
+
+fn mesh_account(pod: &Pod) -> Option<String> {
+    let spec = pod.spec.as_ref()?;
+    let mut containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    let is_meshed = containers.any(|container| MESH_PROXIES.contains(&&*container.name))
+        || pod.annotations().get("ambient.istio.io/redirection").is_some_and(|it| it == "enabled");
+    spec.service_account_name.clone().filter(|_| is_meshed)
 }
 
 /// A Deployment's ReplicaSets are named after it and their template's hash.
@@ -193,24 +213,6 @@ fn app_cpu_limit(spec: &PodSpec) -> Option<f64> {
         .sum();
     let of_pod = limit(&spec.resources).map(|all| if all > ours { all - ours } else { all });
     of_containers.into_iter().chain(of_pod).reduce(f64::min)
-}
-
-pub(super) fn service(service: Service) -> ServiceObject {
-    let name = name(&service);
-    let spec = service.spec.unwrap_or_default();
-    let targets = spec.ports.into_iter().flatten().map(|port| {
-        port.protocol.is_none_or(|protocol| protocol == "TCP").then_some(match port.target_port {
-            Some(IntOrString::String(name)) => Target::Name(name),
-            Some(IntOrString::Int(number)) => Target::Number(number),
-            None => Target::Number(port.port),
-        })
-    });
-    ServiceObject {
-        name,
-        targets: targets.collect(),
-        selector: spec.selector.unwrap_or_default(),
-        is_headless: spec.cluster_ip.is_some_and(|ip| ip == "None"),
-    }
 }
 
 #[cfg(test)]

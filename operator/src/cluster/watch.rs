@@ -6,6 +6,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::Service;
 use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Config, Error, Event, watcher};
@@ -69,7 +70,7 @@ pub(super) async fn start(client: &Client, fleet: &Arc<Mutex<Fleet>>, tasks: &mu
         api: Api::all(client.clone()),
         config: Config::default(),
         id: objects::name,
-        apply: |fleet, service| fleet.apply_service(objects::service(service)),
+        apply: |fleet, service: Service| fleet.apply_service(service.into()),
         remove: Fleet::remove_service,
     };
     let autoscalers = Feed {

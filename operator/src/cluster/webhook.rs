@@ -78,6 +78,10 @@ impl Webhook {
     }
 
     async fn answer(&self, request: Request<Incoming>, peer: IpAddr) -> Reply {
+        // Any pod can reach this port, and an injected pod's spec holds its policy.
+        if !self.identity.is_webhook_path(request.uri().path()) {
+            return reply(StatusCode::FORBIDDEN, TEXT, "only the API server may call the webhook");
+        }
         let place = self.room.enter(peer, LEAST_BYTES);
         match place.eviction.run_until_cancelled(self.review(request, &place)).await {
             Some(Ok(response)) => {
@@ -125,13 +129,12 @@ impl Webhook {
             (request.namespace.as_deref().context("a pod with no namespace")?, json!(object));
         let injected = match self.namespaces.survey(namespace).await {
             Ok(mut survey) => {
-                let (planned, has_redirected) = {
+                let labels = object.metadata.labels.clone().unwrap_or_default();
+                let (planned, wants_cpu, has_redirected) = {
                     let fleet = self.fleet.lock();
                     (
-                        fleet.starting_plan(
-                            namespace,
-                            &object.metadata.labels.clone().unwrap_or_default(),
-                        ),
+                        fleet.starting_plan(namespace, &labels),
+                        fleet.wants_cpu(namespace, &labels),
                         fleet.has_redirected(namespace),
                     )
                 };
@@ -145,6 +148,7 @@ impl Webhook {
                     },
                     is_restricted: survey.is_restricted == Some(true),
                     plan: &planned.starting,
+                    wants_cpu,
                     surroundings: &survey.surroundings,
                     nonce: &request.uid,
                 };

@@ -5,13 +5,15 @@
 mod autoscalers;
 mod capacity;
 mod conditions;
+mod cpu;
 mod incidents;
 mod lists;
 mod objects;
 mod overrides;
 mod policy;
 mod pool;
-mod services;
+mod proxies;
+pub(crate) mod services;
 mod session;
 mod status;
 mod streams;
@@ -51,6 +53,9 @@ pub struct Fleet {
     now: Moment,
     /// Another replica may have led since a sidecar last attached.
     has_stood_by: bool,
+    /// A pod or a plan has changed since `identified_at`.
+    may_have_new_proxies: bool,
+    identified_at: Option<Moment>,
 }
 
 #[derive(Debug, Default)]
@@ -63,6 +68,8 @@ struct Namespace {
     autoscalers: BTreeMap<String, AutoscalerObject>,
     /// For injection.
     labelled_at: Option<Timestamp>,
+    /// What the cluster lacked when its pods' CPU was last asked for.
+    metrics_trouble: Option<&'static str>,
 }
 
 #[derive(Debug)]
@@ -98,6 +105,10 @@ pub struct SidecarView<'a> {
     pub pod: &'a PodObject,
     pub enforcing: Option<(&'a Plan, Tuning)>,
     pub report: Option<&'a Report>,
+}
+
+pub(crate) fn moment(time: Timestamp) -> Moment {
+    Moment::from_nanos(time.as_nanosecond().try_into().unwrap_or(0))
 }
 
 fn selecting(
@@ -222,6 +233,7 @@ impl Fleet {
         let new = || Pod { object: object.clone(), policies: Vec::new(), session: None };
         let pod = namespace.pods.entry(object.id.uid.clone()).or_insert_with(new);
         pod.object = object;
+        self.may_have_new_proxies = true;
         pod.reassign(&mut namespace.policies, &mut self.stale, self.now);
     }
 
@@ -229,6 +241,7 @@ impl Fleet {
         if let Some(namespace) = self.namespaces.get_mut(&id.namespace)
             && let Some(pod) = namespace.pods.remove(&id.uid)
         {
+            self.may_have_new_proxies = true;
             pod.leave(&mut namespace.policies, None);
             pod.mark_stale(&mut self.stale);
         }

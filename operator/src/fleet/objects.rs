@@ -1,6 +1,7 @@
 //! The little that the fleet needs to know of policies, pods, Services and autoscalers.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
@@ -73,9 +74,20 @@ pub struct PodObject {
     /// In cores, by container. Only for a pod with a sidecar.
     pub cpu_requests: Vec<(String, f64)>,
     pub created: Timestamp,
+    pub addresses: Vec<IpAddr>,
+    /// Its service account, if a mesh gives it that as an identity.
+    pub mesh_account: Option<String>,
 }
 
 impl PodObject {
+    pub(super) fn sees_app(&self) -> bool {
+        matches!(self.sidecar, Injection::Present(Sidecar { sees_app: true, .. }))
+    }
+
+    pub(super) fn is_behind_mesh(&self) -> bool {
+        matches!(self.sidecar, Injection::Present(Sidecar { is_behind_mesh: true, .. }))
+    }
+
     pub(super) fn has_sidecar(&self) -> bool {
         matches!(self.sidecar, Injection::Present(_))
     }
@@ -95,6 +107,9 @@ pub struct Sidecar {
     pub capture: Capture,
     pub ports: Vec<ProtectedPort>,
     pub sees_app: bool,
+    pub is_behind_mesh: bool,
+    /// The pod has `weir.dev/peer-address: Lost`.
+    pub may_lose_peer: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -102,6 +117,8 @@ pub struct ServiceObject {
     pub name: Name,
     pub selector: Labels,
     pub is_headless: bool,
+    /// It brings callers from outside the cluster.
+    pub is_external: bool,
     /// In the order of `spec.ports`. `None` for a port that is not TCP.
     pub targets: Vec<Option<Target>>,
 }

@@ -92,8 +92,10 @@ impl Fleet {
                 }
             }
             lists::attach(&mut plan, |name| self.lists.get(name)?.networks.as_ref());
+            plan.proxy_identities = policy.proxy_identities.clone();
             policy.enact(plan, self.now);
         }
+        self.may_have_new_proxies = true;
         self.reassign_for(name);
         self.stale.insert(name.clone());
     }

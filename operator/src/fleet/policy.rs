@@ -6,6 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
+use weir_limiter::plan::ProxyIdentities;
 use weir_limiter::{Moment, Plan, Reason, Retune};
 use weir_policy::status::{RateLimitPolicyStatus, RetuneRecord};
 use weir_policy::{Rate, Selector, compile_json, packed};
@@ -57,6 +58,9 @@ pub(super) struct Policy {
     pub(super) generation: i64,
     selector: Selector,
     pub(super) is_fallback: bool,
+    /// Its spec has `feedback.cpu`.
+    pub(super) writes_cpu: bool,
+    pub(super) proxy_identities: ProxyIdentities,
     /// From the latest generation that compiled.
     pub(super) compiled: Option<Plan>,
     /// That generation's spec, packed for status.
@@ -146,6 +150,7 @@ impl Policy {
                     (compiled.selector, compiled.warnings, None);
                 (self.is_fallback, self.pool.stranger_pods) =
                     (compiled.is_fallback, compiled.stranger_pods);
+                self.writes_cpu = spec["feedback"]["cpu"].is_object();
                 (self.compiled, self.last_valid_spec) =
                     (Some(compiled.plan), packed::pack_spec(spec));
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
 use weir_limiter::fleet::Shares;
-use weir_limiter::{Advisor, Report, Retune, Tuner, Tuning};
+use weir_limiter::{Advisor, Report, Retune, SampledCpu, Tuner, Tuning};
 use weir_protocol::{Hello, ToSidecar, VERSION};
 
 use super::{Attachment, Planned, SessionId};
@@ -50,6 +50,7 @@ pub(super) struct Session {
     /// `None` for a sidecar that is older than its operator. It gets plans, and nothing else.
     pub(super) line: Option<Line>,
     tuner: Tuner,
+    pub(super) sampled_cpu: SampledCpu,
     pub(super) advisor: Advisor,
     is_terminating: bool,
     pub(super) acknowledged: Option<Desired>,
@@ -76,6 +77,7 @@ pub(super) struct Complaints {
     pub(super) kernel_trouble: Option<String>,
     pub(super) bypass: Option<String>,
     pub(super) app_trouble: Option<String>,
+    pub(super) capture_trouble: Option<String>,
 }
 
 impl Session {
@@ -90,6 +92,7 @@ impl Session {
             version: hello.version,
             desired,
             tuner: Tuner::resuming(hello.tuning),
+            sampled_cpu: SampledCpu::default(),
             advisor: Advisor::default(),
             is_terminating: false,
             acknowledged: None,
@@ -186,6 +189,7 @@ impl Session {
             store_trouble: report.store_trouble.clone(),
             bypass: report.bypass.clone(),
             app_trouble: report.app_trouble.clone(),
+            capture_trouble: report.capture_trouble.clone(),
         }
     }
 }

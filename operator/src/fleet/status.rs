@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
-use weir_limiter::plan::{Cpu, Mode};
-use weir_limiter::{Learned, Plan, Topic, Tuning};
+use weir_limiter::plan::Mode;
+use weir_limiter::{Learned, Topic, Tuning};
 use weir_policy::status::{CapacityStatus, Parameters, RateLimitPolicyStatus, WorkloadStatus};
 use weir_protocol::VERSION;
 
@@ -14,10 +14,12 @@ use super::conditions::{Finding, condition, finding};
 use super::lists::{self, List};
 use super::policy::Policy;
 use super::pool::MAX_WORKLOADS;
-use super::{Injection, Name, Namespace, Pod, PodObject, autoscalers, holder, services};
+use super::{Injection, Name, Namespace, Pod, PodObject, autoscalers, cpu, holder, services};
 use crate::inject::INJECT_LABEL;
 
 const MAX_ADVICE: usize = 16;
+const UNTRUSTED_IN_MESH: &str = "nearly all requests have a forwarding header that is not believed: \
+    if they come from your ingress, add the range of its pods to client.trustedProxies";
 
 /// Why a pod is not protected. The reason shown is the first that any pod has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +27,8 @@ enum Gap {
     PlanRejected,
     SidecarTooOld,
     NoSidecar,
+    CaptureFailed,
+    PeerAddressLost,
     AppUnreachable,
     ServiceBypass,
     TrafficBypass,
@@ -44,7 +48,7 @@ struct Survey {
     readings: Vec<f64>,
     /// An attached sidecar does not have the plan.
     is_behind: bool,
-    /// A pod that should see its app's CPU and does not.
+    /// An account of a pod whose CPU was asked for, and is not known.
     blind: Option<String>,
     unusable_secret: Option<String>,
     unusable_store: Option<String>,
@@ -221,6 +225,9 @@ impl Survey {
 
         self.readings.extend(session.reading);
         for (topic, text) in session.advisor.advice() {
+            // The advisor would name the address of the mesh's proxy.
+            let is_meshs = *topic == Topic::UntrustedProxy && sidecar.is_behind_mesh;
+            let text = if is_meshs { UNTRUSTED_IN_MESH } else { text };
             self.observed.entry(topic.clone()).or_insert_with(|| text.into());
         }
         let complaints = session.complaints();
@@ -253,30 +260,34 @@ impl Survey {
         self.advice.extend(complaints.foreign_traffic.map(|what| {
             format!("{what}, and Weir passes only plain HTTP: end TLS before the pod, or leave the port out of weir.dev/ports")
         }));
-        if is_retuned(&planned.plan) {
-            self.advice.extend(cpu_advice(&planned.plan, pod, sidecar.sees_app).map(Into::into));
-            let node_cores = session.last_report.as_ref().map(|report| report.node_cores);
-            let autoscalers = namespace.autoscalers.values().filter(|_| sidecar.sees_app);
-            self.advice.extend(autoscalers::advice(
-                autoscalers,
-                &planned.plan,
-                &pod.object,
-                node_cores,
-            ));
-            if sidecar.sees_app && complaints.cannot_read_cpu {
-                self.blind.get_or_insert_with(|| pod.object.name.clone());
+        if cpu::is_retuned(&planned.plan) {
+            let lack = cpu::lack(pod, namespace);
+            if lack.is_none() {
+                self.advice.extend(cpu::advice(&planned.plan, pod).map(Into::into));
+                let node_cores = session.last_report.as_ref().map(|report| report.node_cores);
+                let all = namespace.autoscalers.values();
+                self.advice.extend(autoscalers::advice(
+                    all,
+                    &planned.plan,
+                    &pod.object,
+                    node_cores,
+                ));
             }
+            let blind = (sidecar.sees_app && complaints.cannot_read_cpu)
+                .then(|| format!("pod {} cannot read its app's CPU", pod.object.name));
+            self.blind = self.blind.take().or(blind).or(lack.clone().filter(|_| policy.writes_cpu));
+            self.advice.extend(lack);
         }
-        let services = services::selecting(namespace.services.values(), &pod.object);
+        let services = services::selecting(namespace.services.values(), &pod.object.labels);
         self.advice.extend(services::advice(&services, sidecar));
-        let around = |gap, account: Option<String>| {
-            account.map(|account| (gap, format!("is not shielded: {account}")))
-        };
-        let gap = (complaints
-            .app_trouble
-            .map(|account| (Gap::AppUnreachable, format!("serves nobody: {account}"))))
-        .or(around(Gap::ServiceBypass, services::bypass(&services, sidecar)))
-        .or(around(Gap::TrafficBypass, complaints.bypass));
+        let failed =
+            |gap, what, account: Option<String>| Some((gap, format!("{what}: {}", account?)));
+        let gap = failed(Gap::CaptureFailed, "is not captured", complaints.capture_trouble)
+            .or(services::lost_peer(&services, sidecar)
+                .map(|account| (Gap::PeerAddressLost, account)))
+            .or(failed(Gap::AppUnreachable, "serves nobody", complaints.app_trouble))
+            .or(failed(Gap::ServiceBypass, "is not shielded", services::bypass(&services, sidecar)))
+            .or(failed(Gap::TrafficBypass, "is not shielded", complaints.bypass));
         gap.map_or(Ok(()), Err)
     }
 
@@ -325,8 +336,8 @@ impl Survey {
             finding(true, "KernelDropUnavailable", account)
         } else if let Some(account) = &self.old {
             finding(true, "SidecarTooOld", account)
-        } else if let Some(pod) = &self.blind {
-            finding(true, "CpuUnreadable", format!("pod {pod} cannot read its app's CPU"))
+        } else if let Some(account) = &self.blind {
+            finding(true, "CpuUnreadable", account)
         } else {
             finding(false, "Healthy", "nothing is impaired")
         }
@@ -348,23 +359,5 @@ fn absence(pod: &PodObject, namespace: &Namespace) -> &'static str {
         (_, None) => {
             "label the namespace or the template weir.dev/inject=enabled and restart the pod, or narrow selector"
         }
-    }
-}
-
-fn is_retuned(plan: &Plan) -> bool {
-    plan.mode == Mode::Enforce && plan.pod_rate().is_some()
-}
-
-fn cpu_advice(plan: &Plan, pod: &Pod, sees_app: bool) -> Option<&'static str> {
-    let is_share = matches!(plan.feedback.cpu_above, Cpu::Share(_));
-    if !sees_app {
-        Some("CPU feedback is off for pods that share no process namespace; set feedback.latency")
-    } else if is_share && pod.object.cpu_limit.is_none() {
-        Some(
-            "the app has no CPU limit, so feedback.cpu.above is a share of the node's cores; \
-             set a limit, or give the threshold in cores",
-        )
-    } else {
-        None
     }
 }

@@ -2,12 +2,12 @@
 
 use k8s_openapi::jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
+use weir_limiter::Retune;
 use weir_limiter::fleet::Shares;
-use weir_limiter::{Moment, Retune};
 use weir_protocol::{FromSidecar, Hello, ToSidecar};
 
 use super::session::Session;
-use super::{Desired, Fleet, Name, Notice, PodId, holder};
+use super::{Desired, Fleet, Name, Notice, PodId, holder, moment};
 
 /// Retunes that wait to be taken; the oldest go first.
 const MAX_NOTICES: usize = 1024;
@@ -30,13 +30,14 @@ pub struct Attachment {
 
 impl Fleet {
     fn set_time(&mut self, now: Timestamp) {
-        self.now = self.now.max(Moment::from_nanos(now.as_nanosecond().try_into().unwrap_or(0)));
+        self.now = self.now.max(moment(now));
     }
 
     /// The leader calls it ten times a second.
     pub fn tick(&mut self, now: Timestamp) {
         self.set_time(now);
         self.expire_overrides();
+        self.identify_proxies();
         for (namespace, objects) in &mut self.namespaces {
             for (name, policy) in &mut objects.policies {
                 policy.incidents.tick(now, self.now);
@@ -51,6 +52,7 @@ impl Fleet {
     pub fn stand_by(&mut self, now: Timestamp) {
         self.set_time(now);
         self.expire_overrides();
+        self.identify_proxies();
         self.has_stood_by = true;
     }
 
@@ -60,6 +62,7 @@ impl Fleet {
             let policies = self.namespaces.values_mut().flat_map(|n| n.policies.values_mut());
             policies.for_each(|policy| policy.pool.restart(self.now));
         }
+        self.identify_proxies();
         let namespace = self.namespaces.get_mut(&id.namespace)?;
         let pod = namespace.pods.get_mut(&id.uid)?;
         self.sessions_opened += 1;
@@ -97,7 +100,10 @@ impl Fleet {
                 session.acknowledge(epoch, error);
                 pod.mark_stale(&mut self.stale);
             }
-            (FromSidecar::Report { epoch, report }, pool) => {
+            (FromSidecar::Report { epoch, mut report }, pool) => {
+                if !pod.object.sees_app() {
+                    session.sampled_cpu.fill(&mut report, self.now);
+                }
                 let pods = pool.as_ref().map_or(1, |pool| pool.len());
                 pool.into_iter().for_each(|pool| pool.observe(uid, &report, session.tuning()));
                 let has_new_advice = session.advise(&report, pod.object.cpu_limit, pods);

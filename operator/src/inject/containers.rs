@@ -3,13 +3,11 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use weir_protocol::AUDIENCE;
-use weir_protocol::bootstrap::{self, Bootstrap, Capture, KernelDrop};
+use weir_protocol::bootstrap::{self, Bootstrap, Capture, KernelDrop, SIDECAR_USER};
 
 use super::undo::{ADDED_VARIABLE, Added};
 use super::{CAPTURE_NAME, Context, Defaults, KERNEL_NAME, SIDECAR_NAME, annotation, items};
 
-/// Not the app's, so that the app cannot signal the sidecar or read its memory.
-const USER: u32 = 14700;
 /// Linux refuses to start a process with a variable over 128 KiB. A larger plan is only pushed.
 const MAX_EMBEDDED_PLAN_BYTES: usize = 96 << 10;
 /// Every name that [`volumes`] can give.
@@ -53,8 +51,8 @@ pub(super) fn init_containers(
             "resources": sizes.sidecar,
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "securityContext": {
-                "runAsUser": user.unwrap_or(USER),
-                "runAsGroup": user.unwrap_or(USER),
+                "runAsUser": user.unwrap_or(SIDECAR_USER),
+                "runAsGroup": user.unwrap_or(SIDECAR_USER),
                 "runAsNonRoot": true,
                 "readOnlyRootFilesystem": true,
                 "allowPrivilegeEscalation": false,

@@ -1,13 +1,16 @@
 //! Whether a pod can run a sidecar at all, and which capture is safe for it.
 
+use k8s_openapi::api::core::v1::Service;
 use serde::Deserialize;
 use serde_json::Value;
 use weir_policy::Selector;
 use weir_protocol::bootstrap::{Capture, ProtectedPort};
 
 use super::containers::VOLUMES;
-use super::{CAPTURE_NAME, Context, KERNEL_NAME, SIDECAR_NAME, annotation, items};
-use crate::fleet::Labels;
+use super::{CAPTURE_NAME, Context, KERNEL_NAME, SIDECAR_NAME, Surroundings, annotation, items};
+use crate::fleet::{Labels, ServiceObject, services};
+
+pub(crate) const PEER_ANNOTATION: &str = "weir.dev/peer-address";
 
 /// Runtimes that run Linux programs: on the node's kernel, and on one that may lack nftables.
 const PLAIN_RUNTIMES: [&str; 4] = ["runc", "crun", "nvidia", "sysbox"];
@@ -139,6 +142,11 @@ pub(super) fn capture(
         Some("Port capture would cut its Services off before Kubernetes 1.33".into())
     } else if is_meshed || is_ambient {
         Some("Port capture would change the port that the mesh's authorization goes by".into())
+    } else if let Some(way) = way_from_outside(pod, ports, context.surroundings) {
+        Some(format!(
+            "Port capture would hide the address of callers who come by {way}: if the app grants \
+             nothing by address, set {PEER_ANNOTATION}: Lost"
+        ))
     } else {
         // Whoever asks for it by name may know better.
         (wish == "auto")
@@ -146,6 +154,32 @@ pub(super) fn capture(
             .flatten()
     };
     harm.map_or(Ok(Capture::Port), |harm| Err(format!("{why_not_redirect}, and {harm}")))
+}
+
+/// Takes the value of [`PEER_ANNOTATION`].
+pub(crate) fn may_lose_peer(value: Option<&str>) -> bool {
+    value.is_some_and(|value| value.trim().eq_ignore_ascii_case("Lost"))
+}
+
+/// What brings callers straight from outside the cluster, unless the pod accepts losing their address.
+pub fn way_from_outside(
+    pod: &Value,
+    ports: &[ProtectedPort],
+    surroundings: &Surroundings,
+) -> Option<String> {
+    if may_lose_peer(pod["metadata"]["annotations"][PEER_ANNOTATION].as_str()) {
+        return None;
+    }
+    let labels = Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default();
+    let all = surroundings.services.iter().filter_map(|it| Service::deserialize(it).ok());
+    let all = Vec::from_iter(all.map(ServiceObject::from));
+    let by_service = services::external(&services::selecting(all.iter(), &labels), ports);
+    let by_node = items(&pod["spec"]["containers"])
+        .flat_map(|container| items(&container["ports"]))
+        .filter(|it| ports.iter().any(|port| it["containerPort"] == port.app))
+        .find_map(|it| it["hostPort"].as_u64().filter(|number| *number > 0));
+    (by_service.map(|name| format!("Service {name}")))
+        .or(by_node.map(|number| format!("host port {number}")))
 }
 
 /// Whether a NetworkPolicy's rule lists a TCP port by its number.
@@ -176,11 +210,15 @@ fn shut_out(labels: &Labels, ports: &[ProtectedPort], context: &Context) -> Opti
                 .any(|peer| peer["ipBlock"].is_null() && selects(&peer["podSelector"]))
     };
     context.surroundings.network_policies.iter().find_map(|policy| {
-let spec = &policy["spec"];
-let rules = || items(&spec["ingress"]).filter(|_| selects(&spec["podSelector"])).chain(items(&spec["egress"]).filter(leads_here));
-let (port, name) = (ports.iter().find(|port| rules().any(|rule| is_lost(rule, port)))?, policy["metadata"]["name"].as_str()?);
-Some(format!("with Port capture the NetworkPolicy {name} would drop its traffic: allow port {} there too", port.sidecar))
-})
+        let (spec, name) = (&policy["spec"], policy["metadata"]["name"].as_str()?);
+        let inward = || items(&spec["ingress"]).filter(|_| selects(&spec["podSelector"]));
+        let rules = || inward().chain(items(&spec["egress"]).filter(leads_here));
+        let port = ports.iter().find(|port| rules().any(|rule| is_lost(rule, port)))?.sidecar;
+        Some(format!(
+            "with Port capture the NetworkPolicy {name} would drop its traffic: allow port {port} \
+             there too"
+        ))
+    })
 }
 
 /// GKE's ingress looks for the probe on the container that has the port's name.

@@ -8,9 +8,10 @@ use weir_protocol::bootstrap::Mesh;
 
 use super::items;
 
-const ISTIO: [&str; 3] = ["istio-proxy", "istio-init", "istio-validation"];
+pub(crate) const MESH_PROXIES: [&str; 2] = ["istio-proxy", "linkerd-proxy"];
+const ISTIO: [&str; 3] = [MESH_PROXIES[0], "istio-init", "istio-validation"];
 const LINKERD: [&str; 4] =
-    ["linkerd-proxy", "linkerd-init", "linkerd-network-validator", "linkerd-debug"];
+    [MESH_PROXIES[1], "linkerd-init", "linkerd-network-validator", "linkerd-debug"];
 const LINKERD_USER: u32 = 2102;
 /// Their proxies call the app in ways that Weir's capture does not know.
 const OTHERS: [&str; 3] = ["consul-dataplane", "envoy-sidecar", "kuma-sidecar"];

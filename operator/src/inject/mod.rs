@@ -8,6 +8,7 @@ mod mesh;
 mod ports;
 mod probes;
 pub(crate) mod quantity;
+pub mod quota;
 pub mod resources;
 mod surroundings;
 mod undo;
@@ -18,8 +19,10 @@ use serde_json::{Value, json};
 use weir_protocol::bootstrap::{BOOTSTRAP_VARIABLE, Bootstrap, Capture, KernelDrop, Operator};
 
 use self::containers::Sizes;
-pub use self::fitness::allows_port;
-use self::resources::Wishes;
+pub(crate) use self::fitness::{PEER_ANNOTATION, may_lose_peer};
+pub use self::fitness::{allows_port, way_from_outside};
+pub(crate) use self::mesh::MESH_PROXIES;
+use self::resources::{Resource, Wishes};
 pub use self::surroundings::Surroundings;
 
 /// With `enabled` or `disabled`, on a pod or on its namespace.
@@ -39,7 +42,7 @@ pub struct Defaults {
     pub image_pull_secrets: Vec<String>,
     /// `Auto`, `Redirect` or `Port`.
     pub capture: String,
-    /// `enabled` or `disabled`.
+    /// `Auto`, `enabled` or `disabled`.
     pub app_cpu: String,
     /// `enabled` or `disabled`.
     #[serde(default)]
@@ -84,6 +87,8 @@ pub struct Context<'a> {
     pub is_restricted: bool,
     /// From [`weir_protocol::encode_plan`].
     pub plan: &'a str,
+    /// The pod's policy writes `feedback.cpu`.
+    pub wants_cpu: bool,
     pub surroundings: &'a Surroundings,
     /// Nobody can guess it.
     pub nonce: &'a str,
@@ -182,7 +187,9 @@ fn size(
     let may_drop = fitness::ban(pod, context).or(fitness::doubt(pod, context)).is_none();
     let spec = &mut pod["spec"];
     let sidecar = resources::fit(spec, wishes, context.surroundings)?;
-    let budget = wishes.memory_limit().filter(|_| sidecar["limits"]["memory"].is_null());
+    let budget = wishes
+        .memory_limit()
+        .filter(|_| Resource::Memory.amount(&sidecar["limits"]["memory"]).unwrap_or(0) == 0);
     let mut keeper = None;
     if wants_keeper && may_drop {
         // Its maps count as its memory.
@@ -210,10 +217,12 @@ fn with_sidecar(mut pod: Value, context: &Context) -> Result<Value, String> {
     let (ports, admin_port) = ports::choose(&pod["spec"], listed)?;
     let guessed = ports.iter().filter(|_| listed.is_none()).map(|port| port.app).collect();
     let capture = fitness::capture(&pod, &ports, mesh.is_some(), context)?;
-    let app_cpu = (!fitness::needs_pid_1(&pod["spec"])).then_some(&*defaults.app_cpu);
-    let sees_app = choice(&pod, ("app-cpu", app_cpu), SWITCH)? == Some(true)
-        && pod["spec"]["shareProcessNamespace"] != false
-        && pod["spec"]["hostPID"] != true;
+    let can_share = !fitness::needs_pid_1(&pod["spec"]);
+    let sees_app =
+        choice(&pod, ("app-cpu", can_share.then_some(&*defaults.app_cpu)), SWITCH)?.unwrap_or(
+            can_share && (context.wants_cpu || pod["spec"]["shareProcessNamespace"] == true),
+        ) && pod["spec"]["shareProcessNamespace"] != false
+            && pod["spec"]["hostPID"] != true;
     let keeps_readiness = choice(
         &pod,
         ("readiness-probe", defaults.readiness_probe.as_deref()),

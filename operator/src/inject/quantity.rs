@@ -6,6 +6,8 @@ pub(crate) fn parse(text: &str) -> Option<f64> {
         |prefix: &str| "KMGTPE".find(prefix).filter(|_| prefix.len() == 1).map(|n| n as i32 + 1);
     let scale = match suffix {
         "" => 1.0,
+        "n" => 1e-9,
+        "u" => 1e-6,
         "m" => 1e-3,
         "k" => 1e3,
         "K" => return None,

@@ -4,9 +4,12 @@
 
 use serde_json::{Value, json};
 
+use super::quota::{Headroom, headroom};
 use super::{Surroundings, annotation, items, quantity};
 
 const MEBIBYTE: i64 = 1 << 20;
+/// Unasked, a sidecar takes nothing of the last half of a quota.
+const FREE_HALF: &str = "first half of the ResourceQuota";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Resource {
@@ -46,6 +49,7 @@ impl Resource {
 
     pub fn text(self, amount: i64) -> String {
         match self {
+            _ if amount == 0 => "0".into(),
             Self::Cpu if amount % 1000 == 0 => (amount / 1000).to_string(),
             Self::Cpu => format!("{amount}m"),
             _ if amount % MEBIBYTE == 0 => format!("{}Mi", amount / MEBIBYTE),
@@ -115,7 +119,7 @@ impl Wishes {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Class {
+pub(super) enum Class {
     Guaranteed,
     Burstable,
     BestEffort,
@@ -127,7 +131,7 @@ fn has_own_resources(spec: &Value) -> bool {
         .any(|bound| Resource::ALL.iter().any(|it| it.among(&spec["resources"][bound]).is_some()))
 }
 
-fn class(spec: &Value) -> Class {
+pub(super) fn class(spec: &Value) -> Class {
     let containers = items(&spec["containers"]).chain(items(&spec["initContainers"]));
     let holders = if has_own_resources(spec) { vec![spec] } else { containers.collect() };
     let amounts = |holder: &Value| {
@@ -146,6 +150,11 @@ fn class(spec: &Value) -> Class {
     }
 }
 
+/// Whether a limit is also a request, or adds to the pod's.
+fn is_dear(spec: &Value) -> bool {
+    class(spec) == Class::Guaranteed || has_own_resources(spec)
+}
+
 /// As quotas count a pod. `bound` is `requests` or `limits`.
 pub fn total(spec: &Value, bound: &str, resource: Resource) -> i64 {
     let of = |holder: &Value| resource.among(&holder["resources"][bound]);
@@ -156,41 +165,6 @@ pub fn total(spec: &Value, bound: &str, resource: Resource) -> i64 {
     }
     let running = beside + items(&spec["containers"]).filter_map(of).sum::<i64>();
     of(spec).unwrap_or(running.max(starting)) + resource.among(&spec["overhead"]).unwrap_or(0)
-}
-
-/// What a quota has left, if it counts this of such a pod.
-pub fn headroom(quota: &Value, spec: &Value, bound: &str, resource: Resource) -> Option<i64> {
-    let is_in = |scope: &Value, rule: &Value| match scope.as_str().unwrap_or_default() {
-        "Terminating" => spec["activeDeadlineSeconds"].is_number(),
-        "NotTerminating" => spec["activeDeadlineSeconds"].is_null(),
-        "BestEffort" => class(spec) == Class::BestEffort,
-        "NotBestEffort" => class(spec) != Class::BestEffort,
-        "PriorityClass" => {
-            let (own, operator) =
-                (&spec["priorityClassName"], rule["operator"].as_str().unwrap_or("Exists"));
-            let is_listed = if operator.ends_with("In") {
-                items(&rule["values"]).any(|it| it == own)
-            } else {
-                own.is_string()
-            };
-            is_listed == matches!(operator, "In" | "Exists")
-        }
-        _ => true,
-    };
-    let applies = items(&quota["spec"]["scopes"]).all(|scope| is_in(scope, &Value::Null))
-        && items(&quota["spec"]["scopeSelector"]["matchExpressions"])
-            .all(|rule| is_in(&rule["scopeName"], rule));
-    let keys = [
-        Some(format!("{bound}.{}", resource.name())),
-        (bound == "requests").then(|| resource.name().into()),
-    ];
-    let left = |key: String| {
-        Some(
-            resource.amount(&quota["spec"]["hard"][&key])?
-                - resource.amount(&quota["status"]["used"][&key]).unwrap_or(0),
-        )
-    };
-    keys.into_iter().flatten().filter_map(left).min().filter(|_| applies)
 }
 
 /// The tightest of several ceilings, with the rule that sets it.
@@ -223,10 +197,12 @@ struct Room {
     ratio: Option<f64>,
     /// What a request and a limit that are left out would be filled in with.
     defaults: [Option<i64>; 2],
+    /// Whether a quota counts a request, and a limit, that can be zero.
+    is_waived: [bool; 2],
 }
 
 impl Room {
-    fn of(spec: &Value, resource: Resource, surroundings: &Surroundings) -> Self {
+    fn of(spec: &Value, resource: Resource, wish: Wish, surroundings: &Surroundings) -> Self {
         let mut room = Self::default();
         let [requests, limits] = ["requests", "limits"].map(|bound| total(spec, bound, resource));
         for range in &surroundings.limit_ranges {
@@ -254,19 +230,35 @@ impl Room {
                 room.defaults = [0, 1].map(|index| room.defaults[index].max(given[index]));
             }
         }
+        // What a sidecar takes of a quota is missing when the namespace's last pod comes.
+        let is_dear = resource != Resource::Storage && is_dear(spec);
+        let must_pay = wish.is_written || is_dear || room.least > 0 || room.ratio.is_some();
         for quota in &surroundings.quotas {
-            room.request.lower(
-                headroom(quota, spec, "requests", resource).map(|left| left - requests),
-                "ResourceQuota",
-                quota,
-            );
-            room.limit.lower(
-                headroom(quota, spec, "limits", resource).map(|left| left - limits),
-                "ResourceQuota",
-                quota,
-            );
+            let bounds =
+                [("requests", requests, &mut room.request), ("limits", limits, &mut room.limit)];
+            for ((bound, own, ceiling), is_waived) in bounds.into_iter().zip(&mut room.is_waived) {
+                let Some(Headroom { hard, left }) = headroom(quota, spec, bound, resource) else {
+                    continue;
+                };
+                match must_pay {
+                    true if wish.is_written => {
+                        ceiling.lower(Some(left - own), "ResourceQuota", quota)
+                    }
+                    true => ceiling.lower(Some(left - own - hard / 2), FREE_HALF, quota),
+                    false => *is_waived = true,
+                }
+            }
         }
         room
+    }
+
+    /// A limit of zero is none, and takes a request of zero.
+    fn waive(&self, [request, limit]: [Option<i64>; 2]) -> [Option<i64>; 2] {
+        match self.is_waived {
+            [_, true] => [Some(0); 2],
+            [true, _] => [Some(0), limit],
+            _ => [request, limit],
+        }
     }
 
     fn demands_both(&self) -> bool {
@@ -286,16 +278,14 @@ fn fit_one(
     surroundings: &Surroundings,
 ) -> Result<[Option<i64>; 2], String> {
     let (room, is_equal, modest) = (
-        Room::of(spec, resource, surroundings),
+        Room::of(spec, resource, wish, surroundings),
         class(spec) == Class::Guaranteed,
         resource.modest_limit(),
     );
-    let is_dear = is_equal || has_own_resources(spec) || room.ratio.is_some();
+    let is_dear = is_dear(spec) || room.ratio.is_some();
     if !is_dear && !room.demands_both() {
-        return Ok([
-            wish.request.map(|request| request.min(wish.limit.unwrap_or(request))),
-            wish.limit,
-        ]);
+        let request = wish.request.map(|request| request.min(wish.limit.unwrap_or(request)));
+        return Ok(room.waive([request, wish.limit]));
     }
     let wished = match wish.limit.unwrap_or(modest.max(wish.request.unwrap_or(0))) {
         limit if is_dear && resource == Resource::Cpu && !wish.is_written => {
@@ -316,13 +306,13 @@ fn fit_one(
     let request = request.min(limit).min(room.request.most());
     if limit < resource.least_limit().min(wished) || request < room.least.max(1) {
         let tightest = if limit == room.limit.most() { room.limit } else { room.request };
-        return Err(format!(
-            "{} leaves it too little {}",
-            tightest.0.unwrap_or_default().1,
-            resource.name()
-        ));
+        let (rule, name) = (tightest.0.unwrap_or_default().1, resource.name());
+        let remedy = rule
+            .contains(FREE_HALF)
+            .then(|| format!("; to take from the rest, set weir.dev/sidecar-{name}-limit"));
+        return Err(format!("{rule} leaves it too little {name}{}", remedy.unwrap_or_default()));
     }
-    Ok([Some(request), Some(limit)])
+    Ok(room.waive([Some(request), Some(limit)]))
 }
 
 /// The `resources` of one more container that runs beside the app. A pod that has resources of its own gets that much more.
@@ -332,10 +322,10 @@ pub(super) fn fit(
     surroundings: &Surroundings,
 ) -> Result<Value, String> {
     let mut resources = json!({});
-    let Room { defaults: [request, limit], request: most_request, limit: most_limit, .. } =
-        Room::of(spec, Resource::Storage, surroundings);
+    let room = Room::of(spec, Resource::Storage, Wish::default(), surroundings);
+    let [request, limit] = room.waive(room.defaults);
     for (bound, given, ceiling) in
-        [("requests", request, most_request), ("limits", limit, most_limit)]
+        [("requests", request, room.request), ("limits", limit, room.limit)]
     {
         let (Some(given), name) = (given, Resource::Storage.name()) else { continue };
         if given > ceiling.most() {

@@ -22,7 +22,7 @@ pub struct Surroundings {
     pub user: Option<u32>,
     /// By the name of the RuntimeClass.
     pub runtime_handlers: BTreeMap<String, String>,
-    /// These four are the namespace's objects. Services are read only where they matter.
+    /// These four are the namespace's objects.
     pub limit_ranges: Vec<Value>,
     pub quotas: Vec<Value>,
     pub network_policies: Vec<Value>,

@@ -1,7 +1,7 @@
 //! Warnings about settings that work, but probably not as their author hopes. Each names a field.
 
-use weir_limiter::Plan;
 use weir_limiter::plan::{self, Action, Dimension, MONTH, Membership, RouteAction, Session, When};
+use weir_limiter::{Plan, is_cdn_header, is_private_address};
 
 use crate::{RateLimitPolicySpec, Span};
 
@@ -86,6 +86,17 @@ fn of_stages(spec: &RateLimitPolicySpec, plan: &Plan) -> Vec<String> {
     }
     if plan.redis.is_some() && plan.limits.iter().all(|limit| limit.scope == plan::Scope::Pod) {
         doubts.push("redis is unused: no limit has scope Workload".into());
+    }
+    let client = &plan.client;
+    let names_cdn = client.trusted_hops > 0
+        || !plan.listed.trusted_proxies.is_empty()
+        || client.trusted_proxies.iter().any(|network| !is_private_address(network.addr()));
+    if is_cdn_header(&client.address_header) && !names_cdn {
+        doubts.push(format!(
+            "{} is believed only from the CDN, whose own addresses would count as clients: add its \
+             ranges to client.trustedProxies",
+            client.address_header
+        ));
     }
     if !plan.names_proxies() {
         let per_ip = plan.limits.iter().find(|limit| limit.key.per.contains(&Dimension::Ip));

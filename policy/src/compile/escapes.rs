@@ -42,9 +42,6 @@ impl Escapes {
         self.likely.extend(suffixed(rule, wanted.path.as_deref(), r"(\.[^/]*)?$"));
         self.possible.extend(suffixed(rule, wanted.path_prefix.as_deref(), "([./]|$)"));
         let has = |method: &str| wanted.methods.iter().any(|it| it.eq_ignore_ascii_case(method));
-        if has("GET") && !has("HEAD") {
-            self.likely.push(format!("HEAD escapes {rule}, and most apps run the GET handler for it: add it to match.methods"));
-        }
         if ["PUT", "PATCH", "DELETE"].into_iter().any(has) && !has("POST") {
             self.likely.push(format!(
                 "a POST with _method or X-HTTP-Method-Override escapes {rule}, and some apps take it \

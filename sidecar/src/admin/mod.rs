@@ -91,7 +91,7 @@ impl Admin {
         let path = request.uri().path();
 
         let health = match (path, self.probers.get(path)) {
-            (_, Some(prober)) => prober.check().await,
+            (_, Some(prober)) => prober.check(peer).await,
             ("/ready", _) if self.draining.is_cancelled() => Err("draining".into()),
             ("/ready", _) => Ok(()),
             // Answered only once the request threads have had a turn.

@@ -1,5 +1,6 @@
 //! One client's connection: who it is from, its socket, and the watch that is kept on it.
 
+mod dial;
 mod linger;
 pub(crate) mod preamble;
 mod socket;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use weir_limiter::plan::ProxyProtocol;
 use weir_limiter::{Moment, PeerTerms};
 
+pub(crate) use self::dial::{Dial, Inlet};
 pub(crate) use self::socket::{Presence, Socket, UNSENT_BYTES};
 pub(crate) use self::watch::{Alarm, NEVER, Watch};
 use crate::memory::Wait;
@@ -31,7 +33,9 @@ pub(crate) struct Lifecycle {
 pub(crate) struct Connection {
     /// The socket's peer, or the one that a trusted PROXY header names.
     pub(crate) peer: IpAddr,
-    pub(crate) peer_text: String,
+    /// That, as text, if it is a client whose address the app cannot see and no proxy has named.
+    pub(crate) lost_client: Option<String>,
+    pub(crate) dial: Dial,
     /// As they stood when it was accepted.
     pub(crate) terms: PeerTerms,
     pub(crate) lifecycle: Arc<Lifecycle>,

@@ -233,6 +233,13 @@ impl Socket {
         Presence::Gone
     }
 
+    /// Whether more has come than the spare line end with which some peers follow a body.
+    pub(crate) fn has_unread_text(&self) -> bool {
+        let mut next = [b' '; 8];
+        _ = self.stream.descriptor().map(|socket| recv(socket, &mut next, RecvFlags::PEEK));
+        !self.input().iter().chain(&next).all(u8::is_ascii_whitespace)
+    }
+
     /// For one in a pool. It takes no system call unless the app has closed it, or has spoken.
     pub(crate) fn is_quiet(&self) -> bool {
         let would_block = |error: io::Error| error.kind() == ErrorKind::WouldBlock;

@@ -232,7 +232,7 @@ impl StreamControl {
     }
 
     fn in_this_pod(&self, plan: Plan) -> Arc<Plan> {
-        Arc::new(Plan { mesh_proxies: self.link.pod.mesh_proxies.clone(), ..plan })
+        Arc::new(Plan { mesh: self.link.pod.mesh.clone(), ..plan })
     }
 
     fn install(&self, document: Option<&str>, tuning: Tuning) -> Result<()> {

@@ -18,7 +18,6 @@ use crate::memory::{Buffer, Wait};
 use crate::upstream::Pool;
 use crate::upstream::http1::Caller;
 
-const VERSION: &[u8] = b"HTTP/1.1 ";
 /// For the rest of a head that has begun, once the sidecar is stopping.
 const DRAINING_HEAD: Duration = Duration::from_secs(1);
 
@@ -35,9 +34,6 @@ struct Turn {
     is_old: bool,
     /// It may be holding its body back for a 100.
     may_withhold: bool,
-    /// The version, with which the next head begins, has been sent.
-    is_probed: bool,
-    has_responded: bool,
     closes: bool,
     /// Nothing more is owed to it.
     is_dropped: bool,
@@ -51,7 +47,7 @@ pub(crate) async fn serve(
 ) {
     let wire = Wire::new(socket, false, watch.seat.charge(0));
     let mut client = Client { wire, connection, turn: Turn::default() };
-    let mut app = Caller::new(proxy.app, pool, watch.seat.clone());
+    let mut app = Caller::new(&connection.dial, pool, watch.seat.clone());
     let mut is_sending = false;
     while !client.turn.closes
         && let Some(bytes) = client.receive(proxy, watch).await
@@ -66,6 +62,9 @@ pub(crate) async fn serve(
         is_sending =
             !client.wire.decoder.has_ended() || client.turn.closes && request.check().is_err();
         client.turn.closes |= is_sending;
+    }
+    if connection.dial.keeps_peer() && !connection.terms.is_trusted_proxy {
+        app.hang_up();
     }
     let Client { wire: Wire { mut socket, .. }, turn, .. } = client;
     is_sending |= !socket.input().is_empty() && turn.closes;
@@ -126,16 +125,15 @@ impl Client<'_> {
     }
 
     fn begin_head(&mut self, status: StatusCode, reason: &str) -> &mut Vec<u8> {
-        let version = if std::mem::take(&mut self.turn.is_probed) { b"" } else { VERSION };
         let out = self.wire.output.begin();
-        push(out, [version, status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
+        push(out, [b"HTTP/1.1 ", status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
         out
     }
 
     fn end_final_head(&mut self, closes: bool) {
         let Self { wire, turn, connection } = self;
         turn.closes |= closes || !connection.may_keep_alive();
-        (turn.has_responded, wire.finishes) = (true, turn.closes);
+        wire.finishes = turn.closes;
         wire.output.extend_from_slice(match turn {
             Turn { closes: true, .. } => b"connection: close\r\n\r\n",
             Turn { is_old: true, .. } => b"connection: keep-alive\r\n\r\n",
@@ -156,11 +154,8 @@ impl Downstream for Client<'_> {
         if may_wait { Presence::Unknown } else { self.wire.presence(context) }
     }
 
-    fn probe(&mut self) -> bool {
-        if !self.turn.has_responded && !std::mem::replace(&mut self.turn.is_probed, true) {
-            self.wire.output.append(VERSION);
-        }
-        !self.turn.has_responded
+    fn has_sent_more(&self) -> bool {
+        self.wire.socket.has_unread_text()
     }
 
     fn respond(&mut self, response: &Response, edit: &Edit) {
@@ -176,7 +171,7 @@ impl Downstream for Client<'_> {
             if response.is_tunnel() {
                 self.wire.decoder.expect(Extent::Open);
                 (self.wire.is_chunked, self.wire.finishes) = (false, true);
-                (self.turn.has_responded, self.turn.closes) = (true, true);
+                self.turn.closes = true;
             }
             return;
         }

@@ -1,10 +1,10 @@
 //! Which fields of a head or of trailers go on, and which are added to a request.
 
 use http::{HeaderMap, StatusCode};
-use smallvec::SmallVec;
 use weir_limiter::HeaderTerms;
+use weir_limiter::caller::is_own_cookie;
 
-use super::fields::{Fields, Name, Names};
+use super::fields::{Fate, Fields, Name, Names, Pieces};
 use super::{Request, Response};
 
 /// Takes a field's name, and its value in pieces.
@@ -15,6 +15,8 @@ pub(crate) struct Edit<'a> {
     dropped: Names,
     /// By `Connection`, as being for one hop.
     named: &'a [&'a [u8]],
+    /// The client's address, where Weir is the first proxy and so must name it.
+    client: Option<&'a str>,
     pub(crate) add: &'a dyn Fn(Add),
 }
 
@@ -26,11 +28,23 @@ impl<'a> Edit<'a> {
     ) -> Self {
         let needs_upgrade = response.is_tunnel() || response.status == StatusCode::UPGRADE_REQUIRED;
         let dropped = Names::default().with(Name::Te, true).with(Name::Upgrade, !needs_upgrade);
-        Self { terms, dropped, named: &response.survey.named, add }
+        Self { terms, dropped, named: &response.survey.named, client: None, add }
     }
 
     /// `kind` is that of `name`. The fields that frame a body are the codec's to write.
-    pub(crate) fn keeps(&self, kind: Name, name: &str) -> bool {
+    pub(crate) fn fate<'v>(&'v self, kind: Name, name: &str, value: &'v [u8]) -> Fate<'v> {
+        match self.client {
+            _ if !self.keeps(kind, name) => Fate::Dropped,
+            _ if kind == Name::Cookie => without_own_cookies(value),
+            Some(client) if name.eq_ignore_ascii_case("forwarded") => forwarded_for(client, value),
+            Some(client) if self.terms.names_client(name) => {
+                Fate::Rewritten(Pieces::from_slice(&[client.as_bytes()]))
+            }
+            _ => Fate::Kept,
+        }
+    }
+
+    fn keeps(&self, kind: Name, name: &str) -> bool {
         let is_named =
             || self.named.iter().any(|named| named.eq_ignore_ascii_case(name.as_bytes()));
         match kind {
@@ -41,24 +55,64 @@ impl<'a> Edit<'a> {
     }
 
     pub(crate) fn apply(&self, fields: Fields) -> HeaderMap {
-        let mut map = fields.to_map(|name| self.keeps(Name::of(name), name));
+        let mut map = fields.to_map(|name, value| self.fate(Name::of(name), name, value));
         (self.add)(&mut |name, value| super::fields::append(&mut map, name, value));
         map
     }
 }
 
+/// The app never set them, and a cache may take any cookie for a sign of a private page.
+fn without_own_cookies(line: &[u8]) -> Fate<'_> {
+    let (mut runs, mut start, mut end) = (Pieces::new(), 0, 0);
+    for pair in line.split_inclusive(|byte| *byte == b';') {
+        if is_own_cookie(pair) {
+            runs.extend(Some(&line[start..end]).filter(|run| !run.is_empty()));
+            start = end + pair.len();
+        }
+        end += pair.len();
+    }
+    match (&line[start..], runs.last_mut()) {
+        _ if start == 0 => return Fate::Kept,
+        ([], None) => return Fate::Dropped,
+        ([], Some(last)) => *last = last.strip_suffix(b";").unwrap_or(last),
+        (rest, _) => runs.push(rest),
+    }
+    runs[0] = runs[0].trim_ascii_start();
+    Fate::Rewritten(runs)
+}
+
+/// A line of RFC 7239, with each `for` set to the client, and its other parameters as they were.
+fn forwarded_for<'a>(client: &'a str, line: &'a [u8]) -> Fate<'a> {
+    let (open, close) = if client.contains(':') { ("for=\"[", "]\"") } else { ("for=", "") };
+    let mut pieces = Pieces::new();
+    for pair in line.split_inclusive(|byte| matches!(byte, b';' | b',')) {
+        let name = pair.split(|byte| *byte == b'=').next().unwrap_or_default();
+        if name.trim_ascii().eq_ignore_ascii_case(b"for") {
+            pieces.extend([open, client, close].map(str::as_bytes));
+            pieces.extend(
+                [b";", b","].into_iter().find(|end| pair.ends_with(*end)).map(|it| &it[..]),
+            );
+        } else {
+            pieces.push(pair);
+        }
+    }
+    Fate::Rewritten(pieces)
+}
+
 /// Trailers come after a message was judged, so none may say what only a head can.
 pub(super) fn clean_trailers(trailers: &HeaderMap, terms: &HeaderTerms) -> HeaderMap {
     let dropped = Names::default().with(Name::Te, true).with(Name::Upgrade, true);
-    let edit = Edit { terms, dropped, named: &[], add: &|_| {} };
-    Fields::Parsed(trailers)
-        .to_map(|name| !Name::of(name).is_vital() && edit.keeps(Name::of(name), name))
+    let edit = Edit { terms, dropped, named: &[], client: None, add: &|_| {} };
+    Fields::Parsed(trailers).to_map(|name, _| match Name::of(name) {
+        kind if !kind.is_vital() && edit.keeps(kind, name) => Fate::Kept,
+        _ => Fate::Dropped,
+    })
 }
 
-/// `Expect` is left out once Weir `has_continued` in the app's stead.
+/// `client` is for where the app cannot see it. `Expect` is left out once Weir `has_continued` in the app's stead.
 pub(crate) fn with_request_edit<T>(
     request: &Request,
-    (peer, has_continued): (&str, bool),
+    (client, has_continued): (Option<&str>, bool),
     terms: &HeaderTerms,
     act: impl FnOnce(&Edit) -> T,
 ) -> T {
@@ -67,7 +121,7 @@ pub(crate) fn with_request_edit<T>(
     let has_host = survey.seen.has(Name::Host) || request.version != http::Version::HTTP_2;
     let host = request.authority.filter(|_| has_host);
     let keeps_te = survey.te == b"trailers" && !survey.repeated.has(Name::Te);
-    let dropped = (Names::default().with(Name::ForwardedFor, true))
+    let dropped = (Names::default().with(Name::ForwardedFor, client.is_some()))
         .with(Name::Host, host.is_some())
         .with(Name::Te, !keeps_te)
         .with(Name::Upgrade, !may_upgrade)
@@ -80,18 +134,7 @@ pub(crate) fn with_request_edit<T>(
         if may_upgrade {
             add("connection", &[b"Upgrade"]);
         }
-        // As one line, since some apps refuse a second.
-        let (mut spelling, mut chain) = (None, SmallVec::<[&[u8]; 5]>::new());
-        if survey.seen.has(Name::ForwardedFor) {
-            request.fields.for_each(|name, value| {
-                if Name::of(name) == Name::ForwardedFor && !value.is_empty() {
-                    spelling.get_or_insert(name);
-                    chain.extend([value, b", "]);
-                }
-            });
-        }
-        chain.push(peer.as_bytes());
-        add(spelling.unwrap_or("x-forwarded-for"), &chain);
+        client.into_iter().for_each(|client| add("x-forwarded-for", &[client.as_bytes()]));
     };
-    act(&Edit { terms, dropped, named: &survey.named, add: &add })
+    act(&Edit { terms, dropped, named: &survey.named, client, add: &add })
 }

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use httparse::Header;
+use smallvec::SmallVec;
 
 /// Each is compared with every field.
 const MAX_CONNECTION_OPTIONS: usize = 16;
@@ -12,6 +13,16 @@ pub(crate) enum Fields<'a> {
     /// Still in the buffer that they were read into.
     Raw(&'a [Header<'a>]),
     Parsed(&'a HeaderMap),
+}
+
+/// A value, to be joined.
+pub(crate) type Pieces<'a> = SmallVec<[&'a [u8]; 4]>;
+
+/// What becomes of a field on its way through.
+pub(crate) enum Fate<'a> {
+    Dropped,
+    Kept,
+    Rewritten(Pieces<'a>),
 }
 
 impl<'a> Fields<'a> {
@@ -40,14 +51,22 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub(crate) fn to_map(self, keeps: impl Fn(&str) -> bool) -> HeaderMap {
+    pub(crate) fn to_map(self, fate: impl Fn(&str, &'a [u8]) -> Fate<'a>) -> HeaderMap {
         // With room for the few that are then added.
         let mut kept = HeaderMap::try_with_capacity(self.len() + 3).unwrap_or_default();
         match self {
-            Self::Raw(fields) => (fields.iter().filter(|field| keeps(field.name)))
-                .for_each(|field| append(&mut kept, field.name, &[field.value])),
-            Self::Parsed(map) => (map.iter().filter(|(name, _)| keeps(name.as_str())))
-                .for_each(|(name, value)| _ = kept.try_append(name, value.clone())),
+            Self::Raw(fields) => fields.iter().for_each(|it| match fate(it.name, it.value) {
+                Fate::Dropped => {}
+                Fate::Kept => append(&mut kept, it.name, &[it.value]),
+                Fate::Rewritten(value) => append(&mut kept, it.name, &value),
+            }),
+            Self::Parsed(map) => {
+                map.iter().for_each(|(name, value)| match fate(name.as_str(), value.as_bytes()) {
+                    Fate::Dropped => {}
+                    Fate::Kept => _ = kept.try_append(name, value.clone()),
+                    Fate::Rewritten(value) => append(&mut kept, name.as_str(), &value),
+                })
+            }
         }
         kept
     }
@@ -56,7 +75,6 @@ impl<'a> Fields<'a> {
 pub(crate) fn append(map: &mut HeaderMap, name: &str, value: &[&[u8]]) {
     let name = match name {
         // They go with every exchange, and this spares each an allocation.
-        "x-forwarded-for" => Ok(const { HeaderName::from_static("x-forwarded-for") }),
         "ratelimit" => Ok(const { HeaderName::from_static("ratelimit") }),
         "ratelimit-policy" => Ok(const { HeaderName::from_static("ratelimit-policy") }),
         _ => HeaderName::from_bytes(name.as_bytes()),
@@ -75,7 +93,7 @@ pub(crate) enum Name {
     Connection,
     ContentLength,
     ContentType,
-    Date,
+    Cookie,
     Expect,
     ForwardedFor,
     Host,
@@ -99,7 +117,7 @@ impl Name {
         match name.len() {
             2 if is("te") => Self::Te,
             4 if is("host") => Self::Host,
-            4 if is("date") => Self::Date,
+            6 if is("cookie") => Self::Cookie,
             6 if is("expect") => Self::Expect,
             6 if is("origin") => Self::Origin,
             7 if is("upgrade") => Self::Upgrade,

@@ -9,12 +9,13 @@ use weir_limiter::Moment;
 use weir_limiter::caller::VOUCH_HEADER;
 
 use super::edit::{Add, Edit};
+use super::fields::Fate;
 use super::intake::INTAKE_BYTES;
 use super::problem::{Failure, Problem};
 use super::pump::{Fault, Halt};
 use super::slow::Pace;
 use super::upload::{Sending, Upload};
-use super::{Downstream, Exchange, Name, Response, Stream, Upstream, additions, with_request_edit};
+use super::{Downstream, Exchange, Response, Stream, Upstream, additions, with_request_edit};
 use crate::admission::Permit;
 use crate::connection::{NEVER, Presence};
 use crate::load::Cut;
@@ -31,8 +32,10 @@ pub(super) struct Trip<'a> {
     pub(super) began: Moment,
     /// When a byte last passed either way, and how many had by then.
     pub(super) moved: (Moment, u64),
-    /// When the client was seen to close its sending side, and the response's bytes by then.
-    pub(super) half_closed: Option<(Moment, Option<u64>)>,
+    /// When the client was seen to close its sending side.
+    pub(super) half_closed: Option<Moment>,
+    /// That has been passed on to the app.
+    has_hung_up: bool,
     pub(super) is_tunnel: bool,
     /// The app will be sent no more, and whether it got all.
     sent: Option<bool>,
@@ -52,6 +55,7 @@ impl<'a, C: Downstream> Exchange<'a, C> {
             began,
             moved: (began, 0),
             half_closed: None,
+            has_hung_up: false,
             is_tunnel: false,
             sent: None,
             interim_responses: 0,
@@ -76,8 +80,14 @@ impl<'a, C: Downstream> Exchange<'a, C> {
                         .await
                     {
                         Ok(()) => {
-                            upstream.release(app, trip.sent == Some(true));
+                            upstream.release(app, trip.sent == Some(true) && !trip.has_hung_up);
                             return Ok(());
+                        }
+                        // The app has given up on a client that it takes to be gone.
+                        Err(Problem::App(
+                            Failure::Closed | Failure::Stale | Failure::Unusable(_),
+                        )) if trip.has_hung_up => {
+                            return Err(Problem::ClientGone);
                         }
                         Err(Problem::App(failure)) => failure,
                         Err(problem) => return Err(problem),
@@ -98,8 +108,9 @@ impl<'a, C: Downstream> Exchange<'a, C> {
         link: U::Link,
     ) -> Result<U::Stream, Failure> {
         let has_continued = self.upload.as_ref().is_some_and(|upload| upload.has_continued);
-        let (peer, terms) = (&*self.connection.peer_text, self.proxy.admission.gate.header_terms());
-        with_request_edit(self.request, (peer, has_continued), &terms, |edit| {
+        let (client, terms) =
+            (self.connection.lost_client.as_deref(), self.proxy.admission.gate.header_terms());
+        with_request_edit(self.request, (client, has_continued), &terms, |edit| {
             upstream.send(link, self.request, edit)
         })
     }
@@ -146,6 +157,11 @@ impl<'a, C: Downstream> Exchange<'a, C> {
                 _ = self.client.stream().poll_flush(context).map_err(Problem::of_client)?;
             }
             let (wait, next) = self.review(trip, (up, down), context)?;
+            let is_due = trip.half_closed.is_some() && trip.sent.is_some() && !trip.has_hung_up;
+            if is_due && !trip.is_tunnel && !self.client.has_sent_more() {
+                upstream.half_close(app);
+                trip.has_hung_up = true;
+            }
             app.park(context);
             ready!(self.poll_sleep(wait, next, context))?;
         }
@@ -217,7 +233,8 @@ impl<'a, C: Downstream> Exchange<'a, C> {
         };
         let (now, fields) = (self.watch.now(), response.fields);
         let is_vouched = fields.get(VOUCH_HEADER.as_str()).is_some();
-        let sequel = permit.hear(response.status, is_vouched, || fields.to_map(|_| true), now);
+        let sequel =
+            permit.hear(response.status, is_vouched, || fields.to_map(|_, _| Fate::Kept), now);
         self.proxy.slow.note_answer(trip.began);
         self.proxy.origins.hear(self.request, fields, now);
         self.proxy.services.hear(self.call.as_deref_mut(), response);
@@ -229,8 +246,6 @@ impl<'a, C: Downstream> Exchange<'a, C> {
             sequel.cookie.iter().for_each(|cookie| additions::cookie(cookie, add));
             if response.is_tunnel() {
                 add("connection", &[b"Upgrade"]);
-            } else if !response.survey.seen.has(Name::Date) {
-                add("date", &[&additions::date(now)]);
             }
         };
         self.client.respond(response, &Edit::of_response(response, &terms, &add));

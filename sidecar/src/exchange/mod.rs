@@ -33,7 +33,7 @@ use weir_limiter::{Bill, Moment, Refusal};
 
 use self::cors::Origins;
 pub(crate) use self::edit::{Edit, with_request_edit};
-pub(crate) use self::fields::{Fields, Name, Survey, append, memory_of};
+pub(crate) use self::fields::{Fate, Fields, Name, Survey, append, memory_of};
 use self::grpc::{Call, Services};
 pub(crate) use self::message::{Extent, MAX_HEAD_BYTES, Request, Response};
 use self::problem::Problem;
@@ -169,7 +169,9 @@ impl<'a, C: Downstream> Exchange<'a, C> {
             return Err(Problem::Evicted);
         }
         if let Some(prober) = self.as_check() {
-            return Err(Problem::Checked { is_healthy: Box::pin(prober.check()).await.is_ok() });
+            return Err(Problem::Checked {
+                is_healthy: Box::pin(prober.check(self.connection.peer)).await.is_ok(),
+            });
         }
         if self.connection.is_only_for_probes {
             return Err(Problem::Malformed(Malformed::because(

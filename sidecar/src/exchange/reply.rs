@@ -64,8 +64,8 @@ impl<'a> OwnResponse<'a> {
     pub(crate) fn status(&self) -> StatusCode {
         match self.page {
             _ if self.grpc.is_some() => StatusCode::OK,
-            Some(Page::Stylesheet | Page::Script) => StatusCode::OK,
-            Some(Page::Redirect(_)) => StatusCode::TEMPORARY_REDIRECT,
+            Some(Page::Stylesheet | Page::PuzzleScript | Page::OnwardScript) => StatusCode::OK,
+            Some(Page::Redirect { .. }) => StatusCode::TEMPORARY_REDIRECT,
             _ => self.problem.meaning().0,
         }
     }

@@ -69,9 +69,8 @@ pub(crate) trait Downstream: Send {
     /// It may be unknown unless the exchange `insists`.
     fn presence(&mut self, insists: bool, context: &mut Context<'_>) -> Presence;
 
-    /// Sends what any response begins with, which a client that has gone answers with a reset.
-    /// False if it is too late for that.
-    fn probe(&mut self) -> bool;
+    /// Whether another request waits behind this one.
+    fn has_sent_more(&self) -> bool;
 
     /// An interim head, or the final one.
     fn respond(&mut self, response: &Response, edit: &Edit);
@@ -106,6 +105,9 @@ pub(crate) trait Upstream: Send {
         context: &mut Context<'_>,
         hear: impl FnOnce(&Response) -> T,
     ) -> Poll<Result<T, Failure>>;
+
+    /// Closes the sending side, as a client of the same protocol has.
+    fn half_close(&mut self, _: &mut Self::Stream) {}
 
     /// For a stream whose response has ended, and whose request may not have.
     fn release(&mut self, stream: Self::Stream, is_request_whole: bool);

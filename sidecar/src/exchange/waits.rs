@@ -16,11 +16,6 @@ use crate::memory::Wait;
 
 /// A gRPC call with no answer after this long is most likely a stream, and no load on the app.
 const STREAM_AFTER: Duration = Duration::from_secs(1);
-/// A client that has closed its sending side is probed after this long. Not at once, since a simple
-/// one may expect the whole status line in its first read.
-const PROBE_AFTER: Duration = Duration::from_secs(4);
-/// A client that closes its sending side this soon has most likely done so with its request.
-const WITH_REQUEST: Duration = Duration::from_millis(500);
 
 /// What is waited for and since when, and when to look again.
 type Review = ((Wait, Moment), Moment);
@@ -93,25 +88,13 @@ impl<C: Downstream> Exchange<'_, C> {
             Presence::HalfClosed if !trip.is_tunnel => {}
             _ => return Ok(NEVER),
         }
-        let answered = self.status.map(|_| self.download.bytes);
-        let (since, answered_by_then) = *trip.half_closed.get_or_insert((now, answered));
+        let since = *trip.half_closed.get_or_insert(now);
         if now < since + TICK {
             return Ok(since + TICK);
         }
         // It has most likely gone, so it keeps no other waiting. It still gets its answer if not.
         trip.permit.iter_mut().for_each(|permit| permit.give_up_place(true));
-        let probe_at = since.max(trip.moved.0) + PROBE_AFTER;
-        match () {
-            // Had it gone, what it was sent since would have brought a reset.
-            () if answered != answered_by_then => Ok(NEVER),
-            () if answered.is_some() && since < trip.began + WITH_REQUEST => Ok(NEVER),
-            () if now < probe_at => Ok(probe_at),
-            () if self.client.probe() => {
-                _ = self.client.stream().poll_flush(context);
-                Ok(NEVER)
-            }
-            () => Err(Problem::ClientGone),
-        }
+        Ok(NEVER)
     }
 
     /// `None` unless the client is late with its body.

@@ -65,7 +65,7 @@ pub fn request(input: &[u8]) {
         }
         let (mut out, mut room) = (Vec::new(), [EMPTY_HEADER; 300]);
         let push = |edit: &Edit| push_request(&mut out, request, edit);
-        with_request_edit(request, ("192.0.2.1", false), &GATE.header_terms(), push);
+        with_request_edit(request, (Some("2001:db8::1"), false), &GATE.header_terms(), push);
         let mut strict = httparse::Request::new(&mut room);
         assert_eq!(strict.parse(&out), Ok(Status::Complete(out.len())));
         assert_plain(&out, strict.headers, request.body);

@@ -168,6 +168,7 @@ impl Sampler {
             latency,
             queue_wait: now.queue_wait.percentile_since(95, &then.queue_wait),
             cpu,
+            cpu_window: None,
             node_cores: self.node_cores,
             secret_trouble: self.stats.secret_trouble.lock().clone(),
             foreign_traffic: self
@@ -175,6 +176,7 @@ impl Sampler {
                 .hear(self.stats.foreign_traffic.lock().take(), now.at),
             bypass: self.bypass.hear(self.stats.bypass.lock().take(), now.at),
             app_trouble: self.stats.app_trouble.lock().clone(),
+            capture_trouble: self.stats.capture_trouble.lock().clone(),
         }
     }
 }

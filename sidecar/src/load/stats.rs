@@ -104,6 +104,7 @@ pub(crate) struct Stats {
     /// Likewise, of traffic that reached the app with no limits.
     pub(crate) bypass: Mutex<Option<(Instant, String)>>,
     pub(crate) app_trouble: Mutex<Option<String>>,
+    pub(crate) capture_trouble: Mutex<Option<String>>,
 }
 
 impl Stats {

@@ -1,4 +1,4 @@
-//! What a person reads in the app's stead. Only the puzzle needs a script.
+//! What a person reads in the app's stead. Only the puzzle, and a URL's fragment, need a script.
 //!
 //! An ingress may add a policy that forbids inline styles and scripts. So whatever a page needs in
 //! order to work can also be had from its own URL.
@@ -14,7 +14,8 @@ use weir_limiter::caller::{PASS_NAME, PUZZLE_BITS, PUZZLE_PARTS, Page};
 use weir_limiter::plan::Wording;
 use weir_limiter::{Refusal, Refuser};
 
-const SCRIPT: &str = include_str!("solve.js");
+const SOLVE: &str = include_str!("solve.js");
+const ONWARD: &str = include_str!("onward.js");
 const STYLE: &str = include_str!("page.css");
 
 /// Up to the title. The empty icon keeps a browser from asking the app for one.
@@ -22,22 +23,39 @@ const START: &str = "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">
     <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
     <meta name=\"robots\" content=\"noindex\"><link rel=\"icon\" href=\"data:,\"><title>";
 
+/// It makes a page's navigation cross-site. What that leads to may be a download, or open an app.
+const SANDBOX: &str =
+    "sandbox allow-scripts allow-downloads allow-top-navigation-to-custom-protocols";
+
 static INLINE_POLICY: LazyLock<String> = LazyLock::new(|| {
-    let [script, style] =
-        [SCRIPT, STYLE].map(|text| STANDARD.encode(digest(&SHA256, text.as_bytes())));
+    let [solve, onward, style] =
+        [SOLVE, ONWARD, STYLE].map(|text| STANDARD.encode(digest(&SHA256, text.as_bytes())));
     format!(
-        "default-src 'none'; script-src 'self' 'sha256-{script}'; style-src 'sha256-{style}'; \
-         img-src data:"
+        "default-src 'none'; script-src 'self' 'sha256-{solve}' 'sha256-{onward}'; \
+         style-src 'sha256-{style}'; img-src data:"
     )
 });
 
 /// Calls `field` with each header's name and value.
 pub(crate) fn fields(page: &Page, mut field: impl FnMut(&'static str, &[u8])) {
     let policy = match page {
-        Page::Redirect(url) => return field("location", url.as_bytes()),
+        Page::Redirect { url, has_referrer } => {
+            // The app is not to see the waiting page's URL as the referrer.
+            field("referrer-policy", if *has_referrer { b"origin" } else { b"no-referrer" });
+            return field("location", url.as_bytes());
+        }
         Page::Stylesheet => return field("content-type", b"text/css"),
-        Page::Script => return field("content-type", b"text/javascript"),
-        Page::Waiting { .. } => "default-src 'none'; style-src 'self'; img-src data:",
+        Page::PuzzleScript | Page::OnwardScript => {
+            return field("content-type", b"text/javascript");
+        }
+        Page::Waiting { .. } => {
+            "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:"
+        }
+        Page::Onward { .. } => {
+            field("referrer-policy", b"no-referrer");
+            field("content-security-policy", SANDBOX.as_bytes());
+            &INLINE_POLICY
+        }
         _ => &INLINE_POLICY,
     };
     field("content-type", b"text/html; charset=utf-8");
@@ -106,13 +124,20 @@ fn still(title: &str, main: &str, Words { ending, .. }: &Words) -> String {
     )
 }
 
-fn puzzle(puzzle: &str, seconds: u64, script: &str, words: &Words) -> String {
+fn puzzle(
+    puzzle: &str,
+    seconds: u64,
+    (script, url): (&str, Option<&str>),
+    words: &Words,
+) -> String {
+    let url = escape(url.unwrap_or_default());
     let main = format!(
         "<p role=\"status\" data-puzzle=\"{puzzle}\" data-bits=\"{PUZZLE_BITS}\" \
-         data-parts=\"{PUZZLE_PARTS}\" data-cookie=\"{PASS_NAME}\" data-seconds=\"{seconds}\">\
+         data-parts=\"{PUZZLE_PARTS}\" data-cookie=\"{PASS_NAME}\" data-seconds=\"{seconds}\" \
+         data-url=\"{url}\">\
          This site is very busy, and needs JavaScript to let you in. Without it, try again in a \
          little while.</p><progress value=\"0\" aria-label=\"Progress\" hidden></progress>\
-         <script>{SCRIPT}</script><script src=\"{}\"></script>",
+         <script>{SOLVE}</script><script src=\"{}\"></script>",
         escape(script)
     );
     still(words.title_or("One moment"), &main, words)
@@ -127,11 +152,12 @@ pub(crate) fn with_body<T>(
     take: impl FnOnce(&[&str]) -> T,
 ) -> T {
     let whole = match page {
-        Page::Redirect(_) => return take(&[]),
+        Page::Redirect { .. } => return take(&[]),
         Page::Stylesheet => return take(&[STYLE]),
-        Page::Script => return take(&[SCRIPT]),
+        Page::PuzzleScript => return take(&[SOLVE]),
+        Page::OnwardScript => return take(&[ONWARD]),
         // A flood is sent this one, so it is small, and is not put together first.
-        Page::Waiting { seconds, url, stylesheet } => {
+        Page::Waiting { seconds, url, stylesheet, script } => {
             let (url, title) = (escape(url), words.title_or("One moment"));
             return take(&[
                 START,
@@ -149,14 +175,26 @@ pub(crate) fn with_body<T>(
                 &url,
                 "\">Continue</a> if it does not.</p>",
                 &words.ending,
-                "</main></html>\n",
+                "</main><script src=\"",
+                &escape(script),
+                "\"></script></html>\n",
             ]);
         }
-        Page::Puzzle { puzzle: text, seconds, script } => puzzle(text, *seconds, script, words),
+        Page::Onward { url, script } => format!(
+            "{START}{}</title><meta http-equiv=\"refresh\" content=\"0; url={url}\">\
+             <script>{ONWARD}</script><script src=\"{}\"></script>\
+             <p><a href=\"{url}\">Continue</a></p></html>\n",
+            words.title_or("One moment"),
+            escape(script),
+            url = escape(url),
+        ),
+        Page::Puzzle { puzzle: text, seconds, script, url } => {
+            puzzle(text, *seconds, (script, url.as_deref()), words)
+        }
         Page::Still { retry } => {
-            let link = retry
-                .as_ref()
-                .map(|url| format!("<p><a href=\"{}\">Try again</a></p>", escape(url)));
+            let link = retry.as_ref().map(|url| {
+                format!("<p><a href=\"{}\">Try again</a></p><script>{ONWARD}</script>", escape(url))
+            });
             let when = when_to_retry(retry_after);
             still(
                 words.title_or(title),
@@ -169,7 +207,7 @@ pub(crate) fn with_body<T>(
                 "<p>It uses a cookie to keep your place, and your browser did not send that back. \
                  Allow cookies for this site, or wait a little, and <a href=\"{0}\">try again</a>.\
                  </p><p>If this is a frame in another site's page, <a href=\"{0}\" \
-                 target=\"_blank\">open it in a new tab</a>.</p>",
+                 target=\"_blank\">open it in a new tab</a>.</p><script>{ONWARD}</script>",
                 escape(retry)
             );
             still(words.title_or(title), &main, words)

@@ -8,7 +8,7 @@
   status.dataset.began = "yes";
   status.textContent = "This site is very busy. Your browser is doing a short calculation to get you in.";
   bar.hidden = false;
-  const { puzzle = "", cookie = "", bits, parts, seconds } = status.dataset;
+  const { puzzle = "", cookie = "", bits, parts, seconds, url } = status.dataset;
 
   /** @type {number[]} */
   const primes = [];
@@ -74,6 +74,7 @@
     const isFramed = window.top !== window && window.isSecureContext;
     const site = isFramed ? "None; Secure; Partitioned" : `Lax${secure}`;
     document.cookie = `${cookie}=${pass}; Path=/; Max-Age=${seconds}; SameSite=${site}`;
+    if (url) history.replaceState(null, "", url + location.hash);
     if (document.cookie.includes(pass)) location.reload();
     else stop("This site is very busy. Allow cookies for it and reload, open it in a tab of its own, or try again in a little while.");
   }

@@ -1,13 +1,12 @@
 //! Asks the app in HTTP/1, for the requests of one client's connection.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::Pool;
 use crate::codec::http1::head::{push_request, with_response};
 use crate::codec::http1::{NoHead, Wire};
-use crate::connection::Socket;
+use crate::connection::{Dial, Socket};
 use crate::exchange::{Edit, Extent, Failure, Request, Response, Upstream};
 use crate::memory::Holder;
 
@@ -16,7 +15,7 @@ use crate::memory::Holder;
 const RECEIVE_BUFFER_BYTES: u32 = 64 << 10;
 
 pub(crate) struct Caller<'a> {
-    app: SocketAddr,
+    dial: &'a Dial,
     pool: &'a Pool,
     holder: Arc<Holder>,
     /// This client has signed in a connection, so none that it uses is ever shared.
@@ -25,12 +24,22 @@ pub(crate) struct Caller<'a> {
     /// The connection was in use before, and the app has said nothing since.
     may_be_stale: bool,
     is_reusable: bool,
+    has_pooled: bool,
 }
 
 impl<'a> Caller<'a> {
-    pub(crate) fn new(app: SocketAddr, pool: &'a Pool, holder: Arc<Holder>) -> Self {
-        let (is_signed_in, own, may_be_stale, is_reusable) = Default::default();
-        Self { app, pool, holder, is_signed_in, own, may_be_stale, is_reusable }
+    pub(crate) fn new(dial: &'a Dial, pool: &'a Pool, holder: Arc<Holder>) -> Self {
+        let (is_signed_in, own, may_be_stale, is_reusable, has_pooled) = Default::default();
+        Self { dial, pool, holder, is_signed_in, own, may_be_stale, is_reusable, has_pooled }
+    }
+
+    /// Closes what its client has left in the pool, where that would only hold one of the app's workers.
+    pub(crate) fn hang_up(self) {
+        if let Some(socket) = self.has_pooled.then(|| self.pool.take(*self.dial)).flatten() {
+            // The app reads an orderly end. The reset after it frees the port with no TIME_WAIT.
+            socket.finish();
+            socket.reset();
+        }
     }
 }
 
@@ -40,13 +49,13 @@ impl Upstream for Caller<'_> {
 
     async fn connect(&mut self, is_retry: bool) -> Result<Socket, Failure> {
         let own = self.own.take().map(|own| *own).filter(Socket::is_quiet);
-        let idle = own.or_else(|| (!is_retry).then(|| self.pool.take()).flatten());
+        let idle = own.or_else(|| (!is_retry).then(|| self.pool.take(*self.dial)).flatten());
         self.may_be_stale = idle.is_some();
         if let Some(mut socket) = idle {
             socket.attach(&self.holder);
             return Ok(socket);
         }
-        Box::pin(super::connect(self.app, &self.holder, Some(RECEIVE_BUFFER_BYTES)))
+        Box::pin(super::connect(*self.dial, &self.holder, Some(RECEIVE_BUFFER_BYTES)))
             .await
             .map_err(Failure::Connect)
     }
@@ -95,6 +104,10 @@ impl Upstream for Caller<'_> {
         Poll::Ready(heard)
     }
 
+    fn half_close(&mut self, wire: &mut Wire) {
+        wire.socket.finish();
+    }
+
     fn release(&mut self, Wire { mut socket, .. }: Wire, is_request_whole: bool) {
         if !is_request_whole {
             return;
@@ -102,7 +115,10 @@ impl Upstream for Caller<'_> {
         socket.detach();
         match self.is_reusable && socket.input().is_empty() {
             true if self.is_signed_in => self.own = Some(Box::new(socket)),
-            true => self.pool.keep(socket),
+            true => {
+                self.pool.keep(*self.dial, socket);
+                self.has_pooled = true;
+            }
             false => {}
         }
     }

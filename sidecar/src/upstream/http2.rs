@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -18,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::codec::http2::{
     CONNECTION_BYTES, Chunk, Http2Stream, MAX_STREAMS, SEND_BUFFER_BYTES, Transport,
 };
+use crate::connection::Dial;
 use crate::exchange::{Edit, Extent, Failure, Fields, MAX_HEAD_BYTES, Request, Response, Upstream};
 use crate::gauge::{Counted, Gauge};
 use crate::memory::Holder;
@@ -31,7 +31,7 @@ type FailedDial = (Instant, io::Error);
 
 /// One client's.
 pub(crate) struct Links {
-    app: SocketAddr,
+    dial: Dial,
     pub(crate) connection: Arc<Holder>,
     /// The app has sent a GOAWAY. The client is to be told, or it would never find a new pod.
     is_sent_away: Arc<AtomicBool>,
@@ -54,8 +54,8 @@ pub(crate) struct LinkState {
 }
 
 impl Links {
-    pub(crate) fn new(app: SocketAddr, connection: Arc<Holder>) -> Self {
-        Self { app, connection, is_sent_away: Arc::default(), open: Mutex::default() }
+    pub(crate) fn new(dial: Dial, connection: Arc<Holder>) -> Self {
+        Self { dial, connection, is_sent_away: Arc::default(), open: Mutex::default() }
     }
 
     pub(crate) fn is_sent_away(&self) -> bool {
@@ -88,7 +88,7 @@ impl Links {
         let holder = self.connection.clone();
         // The streams' windows bound what it receives. What did not fit in a small buffer would be
         // lost when an app closes right behind its last response.
-        let socket = super::connect(self.app, &holder, None).await?;
+        let socket = super::connect(self.dial, &holder, None).await?;
         let transport = Transport::new(socket, None, holder.clone());
         let handshake = h2::client::Builder::new()
             .initial_window_size(RESPONSE_WINDOW)

@@ -5,30 +5,28 @@ pub(crate) mod http2;
 mod pool;
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::SockRef;
-use tokio::net::TcpSocket;
 
 pub(crate) use self::pool::Pool;
-use crate::connection::{Socket, UNSENT_BYTES};
+use crate::connection::{Dial, Socket, UNSENT_BYTES};
 use crate::memory::Holder;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// With no `receive_buffer`, the kernel lets it grow.
 pub(crate) async fn connect(
-    app: SocketAddr,
+    dial: Dial,
     holder: &Arc<Holder>,
     receive_buffer: Option<u32>,
 ) -> io::Result<Socket> {
     holder.budget.free_descriptor(holder).await;
-    let socket = if app.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = dial.socket()?;
     socket.set_nodelay(true)?;
     receive_buffer.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))?;
     SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES)?;
-    let connecting = tokio::time::timeout(CONNECT_TIMEOUT, socket.connect(app));
+    let connecting = tokio::time::timeout(CONNECT_TIMEOUT, dial.connect_with(socket));
     Ok(Socket::connected(connecting.await.map_err(|_| ErrorKind::TimedOut)??, holder))
 }

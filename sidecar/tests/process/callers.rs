@@ -79,7 +79,7 @@ fn a_solution_is_accepted_by_every_sidecar_that_has_the_same_key() {
 fn a_proxy_header_names_the_client_only_when_a_trusted_peer_sends_it() {
     let version_2 = "\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\x0b\0\0\x02\x0a\0\0\x01\x01\x01\0\x50";
     for (trusted, expected) in
-        [("127.0.0.1", ["11.0.0.1", "11.0.0.2"]), ("192.0.2.1", ["127.0.0.1"; 2])]
+        [("127.0.0.1", [Some("11.0.0.1"), Some("11.0.0.2")]), ("192.0.2.1", [None; 2])]
     {
         let spec =
             format!("{ROOMY}\nclient: {{trustedProxies: [{trusted}], proxyProtocol: Required}}");
@@ -88,13 +88,33 @@ fn a_proxy_header_names_the_client_only_when_a_trusted_peer_sends_it() {
             ["PROXY TCP4 11.0.0.1 10.0.0.1 50001 80\r\n", version_2].into_iter().zip(expected)
         {
             let (mut wire, mut worker) = (sidecar.send(&format!("{preamble}{GET}")), app.accept());
-            assert_eq!(header(&worker.head(), "x-forwarded-for"), Some(client));
+            assert_eq!(header(&worker.head(), "x-forwarded-for"), client);
             worker.send("HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n");
             assert_eq!(wire.response().status, 204);
         }
         assert_eq!(sidecar.statuses(GET), [400]);
         sidecar.logged("no PROXY header");
     }
+}
+
+#[test]
+fn as_the_first_proxy_it_replaces_each_header_that_names_the_client_and_no_other() {
+    let client = "trustedProxies: [127.0.0.1], proxyProtocol: Required, addressHeader: X-Caller";
+    let (sidecar, app) = Sidecar::with_app(&format!("{ROOMY}\nclient: {{{client}}}"));
+    let forged = ["X-Forwarded-For", "X-Real-IP", "x_real_ip", "True-Client-IP", "X-Caller"];
+    let kept = "X-Forwarded-Proto: https\r\nX-Forwarded-Host: a.test";
+    let fields = String::from_iter(forged.map(|name| format!("{name}: 10.0.0.1\r\n")))
+        + "Forwarded: For=10.0.0.1;proto=https, host=a.test;for=\"[::1]\"\r\n"
+        + kept;
+    let _client =
+        sidecar.send(&format!("PROXY TCP6 2001:db8::7 ::1 50001 80\r\n{}", with(&fields)));
+    let head = app.accept().head();
+    assert_eq!(forged.map(|name| header(&head, &name.to_lowercase())), [Some("2001:db8::7"); 5]);
+    assert_eq!(
+        header(&head, "forwarded"),
+        Some(r#"for="[2001:db8::7]";proto=https, host=a.test;for="[2001:db8::7]""#)
+    );
+    assert!(head.contains(kept) && !head.contains("10.0.0.1"), "{head}");
 }
 
 #[test]
@@ -120,5 +140,5 @@ fn private_trailers_are_shown_to_neither_side_however_they_are_split() {
 fn connection_cannot_take_the_client_out_of_the_forwarding_chain() {
     let (sidecar, app) = Sidecar::with_app(ROOMY);
     let _client = sidecar.send(&with("X-Forwarded-For: 192.0.2.1\r\nConnection: x-forwarded-for"));
-    assert_eq!(header(&app.accept().head(), "x-forwarded-for"), Some("192.0.2.1, 127.0.0.1"));
+    assert_eq!(header(&app.accept().head(), "x-forwarded-for"), Some("192.0.2.1"));
 }

@@ -3,7 +3,7 @@
 use crate::rig::*;
 
 #[test]
-fn a_request_arrives_as_sent_but_for_hop_by_hop_headers_and_the_peer() {
+fn a_request_arrives_as_sent_but_for_hop_by_hop_headers() {
     let (sidecar, app) = Sidecar::with_app(ROOMY);
     let mut client = sidecar.send(
         "PUT /projects/team%2Fapp//x?q=%20 HTTP/1.1\r\nHost: shop\r\nX-MiXed: 1\r\nContent-Length: 4\r\n\
@@ -17,7 +17,9 @@ fn a_request_arrives_as_sent_but_for_hop_by_hop_headers_and_the_peer() {
             "PUT /projects/team%2Fapp//x?q=%20 HTTP/1.1\r\nHost: shop\r\nX-MiXed: 1\r\n"
         )
     );
-    assert_eq!(header(&head, "x-forwarded-for"), Some("198.51.100.9, 203.0.113.7, 127.0.0.1"));
+    assert!(
+        head.ends_with("X-Forwarded-For: 198.51.100.9\r\nX-Forwarded-For: 203.0.113.7\r\n\r\n")
+    );
     assert_eq!([header(&head, "x-hop"), header(&head, "connection")], [None, None]);
     assert_eq!(worker.through("body"), "body");
     worker.send(

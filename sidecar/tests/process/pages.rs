@@ -14,7 +14,9 @@ fn full() -> Sidecar {
 }
 
 fn navigate(line: &str, fields: &str) -> String {
-    format!("{line} HTTP/1.1\r\nHost: shop\r\nAccept: text/html\r\n{fields}\r\n")
+    format!(
+        "{line} HTTP/1.1\r\nHost: shop\r\nAccept: text/html\r\nSec-Fetch-Site: none\r\n{fields}\r\n"
+    )
 }
 
 fn cookie(head: &str) -> String {
@@ -29,7 +31,7 @@ fn the_waiting_page_reloads_with_no_script_and_its_query_stays_text() {
         assert_eq!((page.status, header(&page.head, "cache-control")), (429, Some("no-store")));
         assert_eq!(header(&page.head, "content-type"), Some("text/html; charset=utf-8"));
         let refresh = r#"http-equiv="refresh" content="1; url=?q='&amp;lt;&amp;_weir=1""#;
-        assert!(page.body.contains(refresh) && !page.body.contains("<script"), "{}", page.body);
+        assert!(page.body.contains(refresh) && !page.body.contains("<script>"), "{}", page.body);
         assert!(page.body.len() < 1024);
 
         let style = sidecar.send(&navigate("GET /find?_weir=css", &cookie(&page.head))).response();
@@ -51,7 +53,11 @@ fn every_other_refusal_of_a_navigation_is_a_still_page_that_gives_its_reason() {
         for path in PATHS {
             let page = sidecar.send(&navigate(line, &format!("{fields}{path}"))).response();
             assert_eq!(page.status, status);
-            assert!(page.body.contains(text) && !page.body.contains("refresh"), "{}", page.body);
+            assert!(
+                page.body.contains(text) && !page.body.contains("<meta http-equiv"),
+                "{}",
+                page.body
+            );
         }
     }
 }

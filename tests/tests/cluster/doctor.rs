@@ -102,7 +102,7 @@ fn it_tells_what_would_break_and_changes_nothing() {
         &[
             "set that targetPort to http",
             "NetworkPolicy closed keeps its sidecar from the operator",
-            "ok ResourceQuota all: limits.memory has 176Mi left",
+            "ok ResourceQuota all: limits.memory has 176Mi left; sidecars need 0",
         ],
     );
     forbid_init_containers(&shop);

@@ -21,7 +21,7 @@ fn with(field: &str) -> String {
     format!("GET / HTTP/1.1\r\nHost: shop\r\nConnection: close\r\n{field}\r\n\r\n")
 }
 
-/// Straight to one pod's sidecar.
+/// Straight to one pod's sidecar, whose own port is open only with Port capture.
 fn ask(shop: &Shop, pod: &str, request: &str) -> String {
     let mut tunnel =
         Process::spawn(&mut kubectl(&shop.namespace, &["port-forward", pod, ":14700"]));
@@ -34,7 +34,7 @@ fn ask(shop: &Shop, pod: &str, request: &str) -> String {
 
 #[test]
 fn keys_come_from_the_secret_and_every_pod_accepts_a_solution() {
-    let shop = Shop::open("secret", &[], |text| {
+    let shop = Shop::open("secret", &[crate::RESTRICTED], |text| {
         cheap(text).replace(
             "spec:\n  selector:\n    match",
             "spec:\n  replicas: 2\n  selector:\n    match",

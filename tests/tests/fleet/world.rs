@@ -80,6 +80,8 @@ pub(crate) fn pod_object(number: usize) -> PodObject {
             capture: Capture::Port,
             ports: Vec::new(),
             sees_app: false,
+            is_behind_mesh: false,
+            may_lose_peer: false,
         }),
         ..PodObject::default()
     }

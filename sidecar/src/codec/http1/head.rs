@@ -11,7 +11,7 @@ use weir_limiter::{Head, RawHead};
 
 use super::mend::mend;
 use crate::exchange::{
-    Broken, Edit, Extent, Failure, Fields, Malformed, Name, Request, Response, Survey,
+    Broken, Edit, Extent, Failure, Fate, Fields, Malformed, Name, Request, Response, Survey,
 };
 
 const MAX_FIELDS: usize = 256;
@@ -145,7 +145,7 @@ pub(super) fn parse_trailers(bytes: &[u8], is_trusted: bool) -> Result<HeaderMap
         || memchr::memchr_iter(b'\n', bytes).any(|at| !bytes[..at].ends_with(b"\r"));
     match httparse::parse_headers(bytes, &mut vec![httparse::EMPTY_HEADER; MAX_FIELDS]) {
         Ok(Status::Complete((_, fields))) if is_trusted || !has_bare_line() => {
-            Ok(Fields::Raw(fields).to_map(|_| true))
+            Ok(Fields::Raw(fields).to_map(|_, _| Fate::Kept))
         }
         // The body is whole, and browsers read no trailers.
         _ if is_trusted => Ok(HeaderMap::new()),
@@ -184,8 +184,11 @@ pub(crate) fn push_fields(
             push_field(out, name, itoa::Buffer::new().format(length).as_bytes())
         }),
         Name::TransferEncoding if !keeps_codings || survey.codings == 0 => {}
-        kind if edit.keeps(kind, name) => push_field(out, name, value),
-        _ => {}
+        kind => match edit.fate(kind, name, value) {
+            Fate::Dropped => {}
+            Fate::Kept => push_field(out, name, value),
+            Fate::Rewritten(value) => push_pieces(out, name, &value),
+        },
     });
     (edit.add)(&mut |name, value| push_pieces(out, name, value));
 }

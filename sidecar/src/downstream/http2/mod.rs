@@ -94,7 +94,8 @@ pub(crate) async fn serve(
         Ok(Err(_)) | Err(Alarm::Evicted) => return,
     };
     let is_late = connection.lifecycle.retired.get().is_some();
-    let session = Arc::new(Session { links: Links::new(proxy.app, holder), proxy, connection });
+    let session =
+        Arc::new(Session { links: Links::new(connection.dial, holder), proxy, connection });
     let mut driver = Driver {
         h2,
         transport: &transport,

@@ -88,8 +88,7 @@ impl Downstream for Client {
         }
     }
 
-    /// It is never half closed in a way that leaves any doubt.
-    fn probe(&mut self) -> bool {
+    fn has_sent_more(&self) -> bool {
         false
     }
 

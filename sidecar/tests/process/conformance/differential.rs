@@ -22,7 +22,7 @@ const SPEC: &str = "capacity: {perPod: 100000/s}\nconnections: {headerTimeout: 1
 /// hyper takes no folded line.
 const PATHS: [Path; 5] = [Path::Plain, Path::Split, Path::Closing, Path::Old, Path::Http2];
 /// A proxy may add these, or change them.
-const OF_THE_HOP: [&str; 5] = ["connection", "date", "transfer-encoding", "x-forwarded-for", "te"];
+const OF_THE_HOP: [&str; 3] = ["connection", "transfer-encoding", "te"];
 
 struct Message {
     fields: String,

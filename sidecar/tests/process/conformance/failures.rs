@@ -142,12 +142,38 @@ fn a_client_that_leaves_gives_up_its_place_in_the_queue_and_in_the_app() {
 fn a_client_that_closes_its_sending_side_is_answered_however_long_the_app_takes() {
     on(&Path::HTTP_1, ROOMY, |way| {
         let (mut client, mut app) = way.open("GET /", "");
-        let socket = client.peer.0.0.get_ref();
-        socket.shutdown(std::net::Shutdown::Write).unwrap();
-        // After some seconds, Weir sends the start of any response, to see whether it has gone.
-        socket.peek(&mut [0]).unwrap();
+        client.peer.0.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+        assert_eq!(app.try_head(), None, "the app reads the end of the stream");
         app.say("200", "", "ok");
         assert_eq!(client.answer(), (200, "ok".into()));
+    });
+}
+
+#[test]
+fn an_app_that_gives_up_on_a_closed_sending_side_is_neither_asked_again_nor_blamed() {
+    on(&[Path::Plain], ROOMY, |way| {
+        let (mut client, mut app) = way.open("GET /", "");
+        app.say("200", "", "ok");
+        client.answer();
+        client.send_head("GET /slow", "", true);
+        app.head();
+        client.peer.0.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+        assert_eq!(app.try_head(), None);
+        drop(app);
+        assert_eq!(client.try_head(), None);
+    });
+}
+
+#[test]
+fn a_half_close_reaches_the_app_behind_the_last_pipelined_request() {
+    on(&[Path::Plain], ROOMY, |way| {
+        let (mut client, mut app) = way.open("GET /1", "");
+        client.send_head("GET /2", "", true);
+        client.peer.0.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+        app.say("200", "", "1");
+        assert_eq!((app.head().line, app.try_head()), ("GET /2".into(), None));
+        app.say("200", "", "2");
+        assert_eq!([(); 2].map(|()| client.answer().1), ["1", "2"]);
     });
 }
 

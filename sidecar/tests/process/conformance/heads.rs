@@ -4,7 +4,7 @@ use super::{End, Path, on, on_every_path};
 use crate::rig::ROOMY;
 
 #[test]
-fn a_request_arrives_as_sent_with_the_peer_added() {
+fn a_request_arrives_as_sent() {
     on_every_path(|way| {
         let fields =
             "x-b 2|x-a é\t1|x-b 1|x-empty |X-Forwarded-For 192.0.2.1|x-forwarded-for 192.0.2.2";
@@ -15,20 +15,37 @@ fn a_request_arrives_as_sent_with_the_peer_added() {
                 ["x-b", "x-a", "x-empty"].map(|it| head.all(it)),
                 [&["2", "1"][..], &["é\t1"], &[""]]
             );
-            assert_eq!(head.all("x-forwarded-for"), ["192.0.2.1, 192.0.2.2, 127.0.0.1"]);
+            assert_eq!(head.all("x-forwarded-for"), ["192.0.2.1", "192.0.2.2"]);
         }
     });
 }
 
 #[test]
-fn a_response_arrives_as_sent_with_a_date_and_the_allowance() {
+fn weirs_own_cookies_are_kept_from_the_app() {
+    on_every_path(|way| {
+        for (sent, seen) in [
+            ("a=1;weir=x;b=2", &["a=1;b=2"][..]),
+            ("weir=x;weir-pass=y;weirs=1", &["weirs=1"]),
+            ("a=weir=x;weir-pass=y", &["a=weir=x"]),
+            ("weir=x|cookie b=2", &["b=2"]),
+            ("weir=x", &[]),
+        ] {
+            let (_client, head) =
+                (way.ask("GET /", &format!("cookie {sent}")), way.accept().head());
+            assert_eq!(head.all("cookie"), seen);
+        }
+    });
+}
+
+#[test]
+fn a_response_arrives_as_sent_with_the_allowance() {
     on(&Path::ALL, "limits: [{name: each, per: [IP], rate: 5/h}]", |way| {
         let (mut client, mut app) = way.open("GET /", "");
         app.say("299", "Set-Cookie a=1|ratelimit \"own\";r=1|Set-Cookie b=2", "ok");
         let head = client.head();
         assert_eq!((&*head.line, head.all("set-cookie")), ("299", vec!["a=1", "b=2"]));
         assert!(
-            head.all("ratelimit")[1].starts_with("\"each\";r=4") && head.all("date").len() == 1
+            head.all("ratelimit")[1].starts_with("\"each\";r=4") && head.all("date").is_empty()
         );
         assert_eq!((head.get("content-length"), client.body()), (Some("2"), Some("ok".into())));
     });
@@ -66,7 +83,7 @@ fn fields_for_one_hop_are_dropped_but_none_can_name_away_a_vital_one() {
         client.say("POST /", hop, "body");
         let mut app = way.accept();
         let mut heads = vec![app.head()];
-        assert_eq!(heads[0].get("x-forwarded-for"), Some("192.0.2.1, 127.0.0.1"));
+        assert_eq!(heads[0].get("x-forwarded-for"), Some("192.0.2.1"));
         assert_eq!((heads[0].get("host"), app.body()), (Some("shop"), Some("body".into())));
         if way.path != Path::Old {
             app.send_head("103", hop, false);

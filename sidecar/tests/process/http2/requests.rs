@@ -6,7 +6,7 @@ use crate::frames::*;
 use crate::rig::{ROOMY, Sidecar};
 
 #[test]
-fn heads_pass_with_the_peer_added_and_private_fields_removed_however_the_bytes_are_split() {
+fn heads_pass_with_private_fields_removed_however_the_bytes_are_split() {
     let (sidecar, app) = Sidecar::with_app("limits: [{name: each, per: [IP], rate: 5/h}]");
     let fields =
         format!("{GET}a?b#c|x-forwarded-for 192.0.2.1|weir-vouch true|x-forwarded-for 192.0.2.2");
@@ -26,7 +26,8 @@ fn heads_pass_with_the_peer_added_and_private_fields_removed_however_the_bytes_a
     assert!(
         request.holds("/a?b")
             && request.holds("hidden")
-            && request.holds("192.0.2.1, 192.0.2.2, 127.0.0.1"),
+            && request.holds("192.0.2.2")
+            && !request.holds("127.0.0.1"),
         "{request:?}"
     );
     assert!(!request.holds("weir-vouch") && request.flags & END != 0);
@@ -38,7 +39,7 @@ fn heads_pass_with_the_peer_added_and_private_fields_removed_however_the_bytes_a
     app.send([frame(DATA, 8, 1, b"\x03ok\0\0\0"), head(1, END, "checksum 7")].concat());
     assert_eq!(client.expect(HEADERS, 1).status(), 103);
     let response = client.expect(HEADERS, 1);
-    assert!(response.holds("\"each\";r=4") && response.holds(" GMT"), "{response:?}");
+    assert!(response.holds("\"each\";r=4") && !response.holds(" GMT"), "{response:?}");
     assert!(!response.holds("weir-vouch"));
     assert_eq!(client.expect(DATA, 1).payload, b"ok");
     assert!(client.expect(HEADERS, 1).holds("checksum"));

@@ -1,6 +1,6 @@
 //! Faults that take the node's own root: a killed leader, a cut network, a dead API server.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::panic::AssertUnwindSafe;
 use std::process::Command;
@@ -122,7 +122,7 @@ fn under_a_cluster_wide_pod_security_default_every_pod_still_starts() {
 }
 
 #[test]
-fn the_api_server_is_answered_while_others_hold_the_webhooks_port() {
+fn the_webhook_answers_only_the_api_server_and_does_so_while_others_hold_its_port() {
     let shop = Shop::open_alone("held", &[], cheap);
     let is_injected = super::install::gets_a_sidecar(&shop);
     let ca = run(
@@ -136,11 +136,9 @@ fn the_api_server_is_answered_while_others_hold_the_webhooks_port() {
         .unwrap();
     let config = Arc::new(config.with_root_certificates(roots).with_no_client_auth());
     let replicas = run(SYSTEM, &["get", "pods", "-o", "jsonpath={.items[*].status.podIP}"]);
-    let request = format!(
-        "POST /admit HTTP/1.1\r\nHost: a\r\nContent-Length: 7000000\r\n\r\n{}",
-        " ".repeat(128 << 10)
-    );
-    let hold = |replica: &str| {
+    let send = |replica: &str, path: &str| {
+        let request = format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 7000000\r\n\r\n");
+        let request = request + &" ".repeat(if path == "/admit" { 0 } else { 128 << 10 });
         let session = ClientConnection::new(
             config.clone(),
             format!("{OPERATOR}.{SYSTEM}.svc").try_into().unwrap(),
@@ -150,6 +148,16 @@ fn the_api_server_is_answered_while_others_hold_the_webhooks_port() {
         stream.write_all(request.as_bytes()).ok().map(|()| stream)
     };
     let (mut held, stranger) = (Vec::new(), shop.pod("client"));
+    let mut guess =
+        in_pod(&stranger, || send(replicas.split(' ').next().unwrap(), "/admit")).unwrap();
+    let mut status = [0; 12];
+    guess.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 403");
+
+    // Even one who has learned the path cannot shut the API server out.
+    let path = "jsonpath={.webhooks[0].clientConfig.service.path}";
+    let path = run(SYSTEM, &["get", "mutatingwebhookconfiguration", OPERATOR, "-o", path]);
+    let hold = |replica| send(replica, &path);
     for _ in 0..5 {
         held.extend(in_pod(&stranger, || {
             Vec::from_iter(replicas.split(' ').cycle().take(160).filter_map(hold))

@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use serde_json::json;
-use weir_tests::cluster::{RELEASE, SYSTEM, Shop, get, helm, output, run, setting, sum};
+use serde_json::{Value, json};
+use weir_tests::cluster::{OPERATOR, RELEASE, SYSTEM, Shop, get, helm, output, run, setting, sum};
+use weir_tests::publisher::{Publisher, ok};
 use weir_tests::{check, eventually, redis};
 
-use super::install::uninstall;
-use crate::doctor::{assert_says, doctor};
+use super::install::{gets_a_sidecar, uninstall};
 use crate::graceful;
 
 #[test]
@@ -41,30 +41,46 @@ fn an_upgrade_from_the_release_and_a_rollback_fail_no_request_and_lose_nothing()
     ]);
     let mut releases = 0;
     let mut roll_to = |tag: &str| {
-        // The release's chart returns before its webhook answers, so any pod may be missed.
-        eventually("a sidecar of that version", || {
-            releases += 1;
-            shop.roll(json!({"metadata": {"annotations": {"release": releases.to_string()}}}));
-            let path = "jsonpath={.items[*].spec.initContainers[1].image}";
-            let images = shop.run(&["get", "pods", "-l", "app=shop", "-o", path]);
-            check(images.trim() == format!("weir:{tag} weir:{tag}"), images)
-        });
+        releases += 1;
+        shop.roll(json!({"metadata": {"annotations": {"release": releases.to_string()}}}));
+        let path = "jsonpath={.items[*].spec.initContainers[1].image}";
+        let images = shop.run(&["get", "pods", "-l", "app=shop", "-o", path]);
+        assert_eq!(images.trim(), format!("weir:{tag} weir:{tag}"));
     };
     shop.scale_to(2);
     roll_to("released");
 
     let limit =
         |name: &str| json!({"name": name, "match": {"path": format!("/{name}")}, "rate": "5/h"});
+    let object = |kind: &str, name: &str, spec: &Value| {
+        let object = json!({"apiVersion": "weir.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        shop.apply(&object.to_string()).unwrap();
+    };
+    let publisher = Publisher::start(address.ip());
+    object("AddressList", "kept", &publisher.publish("/", &ok("192.0.2.0/24")));
     let mut edits = 0;
-    let mut edit = || {
+    let mut edit = |degraded: &str| {
         edits += 1;
         let capacity = json!({"perPod": format!("{}/s", 1000 + edits)});
-        shop.enforce(json!({"capacity": capacity, "limits": [limit("quota")], "redis": {"urlFrom": {"secretKey": "url"}}}));
-        shop.await_status("Redis", |status| status["conditions"][2]["status"] == "False");
+        shop.enforce(json!({"capacity": capacity, "deny": ["list:kept"], "limits": [limit("quota")], "redis": {"urlFrom": {"secretKey": "url"}}}));
+        shop.await_status(degraded, |status| status["conditions"][2]["reason"] == degraded);
     };
-    edit();
+    shop.enforce(json!({"capacity": {"perPod": "20/s"}}));
+    let flood = shop.load(&["--rate", "200", "--seconds", "120", "--no-keep-alive"]);
+    eventually("an incident", || {
+        check(shop.run(&["get", "wrli", "-o", "name"]).contains("shop"), "none")
+    });
+    drop(flood);
+    edit("Healthy");
+    object("RateLimitPolicy", "learned", &json!({"selector": {"matchLabels": {"app": "none"}}}));
+    eventually("a learned capacity to be kept", || {
+        let status = json!({"status": {"capacity": {"perPod": "77/s", "basis": "Measured"}}}).to_string();
+        shop.run(&["patch", "wrlp", "learned", "--subresource", "status", "--type", "merge", "-p", &status]);
+        let capacity = get(&shop.namespace, &["wrlp", "learned"])["status"]["capacity"].take();
+        check(capacity["usualMix"] == "77/s", capacity)
+    });
     let spec = json!({"policyRef": {"name": "shop"}, "expiresAt": "2099-01-01T00:00:00Z", "limits": [limit("incident")]});
-    shop.apply(&json!({"apiVersion": "weir.dev/v1alpha1", "kind": "RateLimitOverride", "metadata": {"name": "o"}, "spec": spec}).to_string()).unwrap();
+    object("RateLimitOverride", "o", &spec);
     let served = || {
         shop.run(&[
             "wait",
@@ -86,23 +102,38 @@ fn an_upgrade_from_the_release_and_a_rollback_fail_no_request_and_lose_nothing()
     // Whatever a pod took by itself before it had reached Redis.
     eventually("both limits to be spent", || check(served() == [0, 0], "some left"));
 
+    let stored = || {
+        let part = |namespace: &str, what: &[&str], pointer: &str| {
+            let found = get(namespace, what).pointer(pointer).cloned();
+            found.unwrap_or_else(|| panic!("{what:?} has no {pointer}"))
+        };
+        let here = &shop.namespace;
+        [
+            part(here, &["wrlp", "shop"], "/spec/limits"),
+            part(here, &["wrlp", "learned"], "/status/capacity"),
+            part(here, &["wrlo", "o"], "/spec"),
+            part(here, &["wrli"], "/items/0/spec/start"),
+            part(here, &["addresslist", "kept"], "/status"),
+            part(SYSTEM, &["secret", OPERATOR], "/data"),
+        ]
+    };
+    let before = stored();
+
     let (load, began) = (shop.load(&["--rate", "50", "--seconds", "600"]), Instant::now());
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/weir");
-    for (command, tag) in [
-        (&["upgrade", RELEASE, chart, "--reuse-values", "--set", "image.tag=test"][..], "test"),
-        (&["rollback", RELEASE], "released"),
-    ] {
-        helm(command);
-        edit();
-        assert_eq!(served(), [0, 0], "with the sidecars from before {command:?}");
-        roll_to(tag);
-        edit();
-        assert_eq!(served(), [0, 0], "with new sidecars after {command:?}");
-        assert_says(&doctor(&shop.namespace, &[]), &["ok rollback"]);
-    }
+    helm(&["upgrade", RELEASE, chart, "--reset-values", "--set", "image.tag=test"]);
+    edit("SidecarTooOld");
+    assert_eq!((served(), stored()), ([0, 0], before.clone()), "with the release's sidecars");
+    roll_to("test");
+    edit("Healthy");
+    assert_eq!((served(), stored()), ([0, 0], before.clone()), "with new sidecars");
+    helm(&["rollback", RELEASE]);
+    edit("Healthy");
+    assert_eq!((served(), stored()), ([0, 0], before), "after the rollback");
+    assert!(gets_a_sidecar(&shop)());
     let seen = Vec::from_iter(load.take(began.elapsed().as_secs() as usize - 1));
     println!("{:?} served, refused and failed", sum(&seen));
     assert!(matches!(sum(&seen), (1000.., 0, 0)), "{seen:?}");
-    assert_eq!(get(&shop.namespace, &["wrlo", "o"])["spec"], spec);
+    shop.run(&["delete", "addresslist", "kept"]);
     weir_tests::cluster::helm_deploy(2);
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use weir_operator::inject::injection;
+use weir_operator::inject::resources::{Resource, total};
 use weir_tests::cluster::{Turn, kubectl, output, run};
 
 fn read(yaml: &str) -> BTreeMap<String, Value> {
@@ -126,6 +127,19 @@ pub(crate) fn hold(name: &str, rules: &Value) -> usize {
                     || is_told(&json!("before Kubernetes 1.33"))
             }
         };
+        // Where a sidecar can take nothing of a quota, the pods that fitted before still fit.
+        let counted = |pod: &Value| {
+            ["requests", "limits"]
+                .map(|bound| Resource::ALL.map(|it| total(&pod["spec"], bound, it)))
+        };
+        let shape = &shapes[pod.split('.').next().unwrap()];
+        let must_be_free = rules["isFree"] == true
+            && bare["status"]["qosClass"] == "Burstable"
+            && bare["spec"]["resources"].is_null()
+            && !shape["annotations"].to_string().contains("sidecar-");
+        if must_be_free && (counted(admitted) != counted(bare) || is_told(&rules["tight"])) {
+            faults.push(format!("{pod} takes {:?}, skipped for {why:?}", counted(admitted)));
+        }
         if !is_right || admitted["status"]["qosClass"] != bare["status"]["qosClass"] {
             faults
                 .push(format!("{pod} is {}, skipped for {why:?}", admitted["status"]["qosClass"]));

@@ -1,4 +1,5 @@
 # A namespace's rules. `tight` is in the reason why some pods get no sidecar there; elsewhere all do.
+# `isFree` marks a quota that counts every request and limit.
 plain: {}
 privileged: {labels: {pod-security.kubernetes.io/enforce: privileged}}
 baseline: {labels: {pod-security.kubernetes.io/enforce: baseline}}
@@ -16,7 +17,7 @@ storage-maximum:
   tight: LimitRange
 pod-ratios: {limits: [{type: Pod, maxLimitRequestRatio: {cpu: 2}}]}
 pod-maximum: {limits: [{type: Pod, max: {cpu: 450m, memory: 300Mi}}], tight: LimitRange}
-roomy-quota: {quota: {hard: {requests.cpu: 4, requests.memory: 4Gi, limits.cpu: 8, limits.memory: 8Gi, pods: 9}}}
-tight-quota: {quota: {hard: {cpu: 410m, memory: 300Mi, limits.cpu: 450m, limits.memory: 300Mi}}, tight: ResourceQuota}
+roomy-quota: {quota: {hard: {requests.cpu: 4, requests.memory: 4Gi, limits.cpu: 8, limits.memory: 8Gi, pods: 9}}, isFree: true}
+tight-quota: {quota: {hard: {cpu: 410m, memory: 300Mi, limits.cpu: 450m, limits.memory: 300Mi}}, tight: ResourceQuota, isFree: true}
 only-best-effort: {quota: {hard: {pods: 0}, scopes: [NotBestEffort]}}
 terminating-quota: {quota: {hard: {limits.cpu: 1}, scopes: [Terminating]}}

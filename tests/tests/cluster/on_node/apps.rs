@@ -5,32 +5,19 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::channel;
 
 use serde_json::{Value, json};
-use weir_tests::cluster::{Shop, get};
+use weir_tests::cluster::Shop;
 use weir_tests::node::in_pod;
 use weir_tests::{check, eventually};
 
 use super::{GET, address, exchange, serve};
-use crate::{busybox, cheap};
+use crate::cheap;
 
-/// A pod in which nothing listens yet. Its policy lets one request through.
-fn empty_pod(shop: &Shop, name: &str, changes: Value, metadata: Value) -> Value {
-    let mut app = json!({"name": "app", "image": busybox(), "ports": [{"containerPort": 7000}]});
-    json_patch::merge(&mut app, &changes);
-    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": {"containers": [app]}});
-    json_patch::merge(&mut pod["metadata"], &metadata);
-    shop.apply(&pod.to_string()).unwrap();
-    shop.run(&[
-        "wait",
-        "pod",
-        name,
-        "--for",
-        "jsonpath={.status.phase}=Running",
-        "--timeout",
-        "2m",
-    ]);
+/// Its policy lets one request through.
+fn empty_pod(shop: &Shop, name: &str, app: Value, metadata: Value) -> Value {
+    let pod = super::empty_pod(shop, name, &app, &json!({"metadata": metadata}));
     let spec = json!({"selector": {"matchLabels": {"app": name}}, "tokenBucket": {"rate": "1/h"}});
     shop.apply(&weir_tests::cluster::policy(spec).to_string()).unwrap();
-    get(&shop.namespace, &["pod", name])
+    pod
 }
 
 fn listen(pod: &Value, host: &str, handle: impl Fn(TcpStream) + Clone + Send + 'static) {

@@ -4,7 +4,7 @@ use std::io::{Read, Write, copy};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 
 use rustix::thread::{Uid, set_thread_res_uid};
-use serde_json::json;
+use serde_json::{Value, json};
 use socket2::{Domain, SockRef, Socket, Type};
 use weir_tests::cluster::{Shop, setting, sum};
 use weir_tests::node::{in_pod, on_node};
@@ -13,13 +13,13 @@ use super::{GET, address, exchange, serve};
 use crate::cheap;
 
 /// It stands for mutual TLS: only the proxy can read what begins with it, and the proxy refuses the rest.
-const PASS: &str = "\x16mesh";
+pub(super) const PASS: &str = "\x16mesh";
 
 #[derive(Clone, Copy)]
-struct Mesh {
-    name: &'static str,
-    proxy: Option<&'static str>,
-    user: u32,
+pub(super) struct Mesh {
+    pub(super) name: &'static str,
+    pub(super) proxy: Option<&'static str>,
+    pub(super) user: u32,
     inbound: u16,
     outbound: u16,
     rules: &'static str,
@@ -65,6 +65,8 @@ const AMBIENT: Mesh = Mesh {
         ip route add local default dev lo table 100",
 };
 
+pub(super) const MESHES: [Mesh; 3] = [ISTIO, LINKERD, AMBIENT];
+
 impl Mesh {
     fn relay(self, mut client: TcpStream, is_inbound: bool) -> std::io::Result<()> {
         let mut pass = [0; PASS.len()];
@@ -99,15 +101,8 @@ impl Mesh {
         Ok(())
     }
 
-    fn stands_in_front(self) {
-        let shop = Shop::open(self.name, &[], cheap);
-        if let Some(name) = self.proxy {
-            let proxy = json!({"name": name, "image": setting("WEIR_TEST_IMAGE"), "args": ["sample-app", "--listen=127.0.0.1:15000"],
-                "securityContext": {"runAsUser": self.user}});
-            shop.roll(json!({"spec": {"containers": [proxy]}}));
-        }
-        let pod = shop.pod("shop");
-        in_pod(&pod, || {
+    pub(super) fn install(self, pod: &Value) {
+        in_pod(pod, || {
             for (port, is_inbound) in [(self.inbound, true), (self.outbound, false)] {
                 let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).unwrap();
                 serve(listener, move |client| {
@@ -117,6 +112,17 @@ impl Mesh {
             }
             on_node("sh", &["-ec", self.rules]);
         });
+    }
+
+    fn stands_in_front(self) {
+        let shop = Shop::open(self.name, &[], cheap);
+        if let Some(name) = self.proxy {
+            let proxy = json!({"name": name, "image": setting("WEIR_TEST_IMAGE"), "args": ["sample-app", "--listen=127.0.0.1:15000"],
+                "securityContext": {"runAsUser": self.user}});
+            shop.roll(json!({"spec": {"containers": [proxy]}}));
+        }
+        let pod = shop.pod("shop");
+        self.install(&pod);
         shop.enforce(json!({"tokenBucket": {"rate": "3/h", "burst": 3}}));
         let status = |pass: &str| {
             exchange(address(&pod, 8080), &format!("{pass}{GET}"))

@@ -1,18 +1,58 @@
 //! Tests that put a listener of their own in a real pod's network.
 
 mod apps;
+mod differential;
 mod meshes;
+mod peers;
+mod witness;
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use socket2::{Domain, Socket, Type};
+use weir_tests::cluster::{Shop, get};
+
+use crate::busybox;
 
 const GET: &str = "GET / HTTP/1.1\r\nHost: shop\r\nConnection: close\r\n\r\n";
 
 fn address(pod: &Value, port: u16) -> SocketAddr {
     SocketAddr::new(pod["status"]["podIP"].as_str().unwrap().parse().unwrap(), port)
+}
+
+/// Callers outside the cluster, over IPv4 and IPv6. The node has these addresses.
+const OUTSIDE: [&str; 2] = ["203.0.113.7", "2001:db8::7"];
+
+/// A running pod in which nothing listens yet. `app` is merged into its container, and `more` into the pod.
+fn empty_pod(shop: &Shop, name: &str, app: &Value, more: &Value) -> Value {
+    let mut container =
+        json!({"name": "app", "image": busybox(), "ports": [{"containerPort": 7000}]});
+    json_patch::merge(&mut container, app);
+    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}});
+    json_patch::merge(&mut pod, more);
+    let others = pod["spec"]["containers"].as_array().cloned().unwrap_or_default();
+    pod["spec"]["containers"] = [vec![container], others].concat().into();
+    shop.apply(&pod.to_string()).unwrap();
+    shop.run(&[
+        "wait",
+        "pod",
+        name,
+        "--for",
+        "jsonpath={.status.phase}=Running",
+        "--timeout",
+        "2m",
+    ]);
+    get(&shop.namespace, &["pod", name])
+}
+
+fn connect(from: IpAddr, to: SocketAddr) -> std::io::Result<TcpStream> {
+    let socket = Socket::new(Domain::for_address(to), Type::STREAM, None)?;
+    socket.bind(&SocketAddr::new(from, 0).into())?;
+    socket.connect(&to.into())?;
+    socket.set_read_timeout(Some(Duration::from_secs(30)))?;
+    Ok(socket.into())
 }
 
 /// All that comes back.

@@ -1,0 +1,18 @@
+"use strict";
+// Only a script can see the URL's fragment, and carry it on.
+(() => {
+  const { hash } = location;
+  if (!hash) return;
+  for (const link of document.links) if (link.search.includes("_weir=")) link.hash = hash;
+  const refresh = document.querySelector("meta[http-equiv]")?.getAttribute("content");
+  const [, seconds, url] = /^(\d+); url=(.*)/.exec(refresh ?? "") ?? [];
+  const go = () => location.replace(url + hash);
+  if (seconds === "0") go();
+  else if (seconds) {
+    addEventListener("load", () => {
+      // It cancels the refresh, which would drop the fragment.
+      window.stop();
+      setTimeout(go, Number(seconds) * 1000);
+    });
+  }
+})();
