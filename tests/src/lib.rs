@@ -3,6 +3,7 @@
 
 pub mod cluster;
 pub mod counted;
+pub mod fixtures;
 pub mod hosts;
 pub mod node;
 pub mod programs;

@@ -14,9 +14,9 @@ use weir_tests::programs::{policy_file, sidecar_in_process};
 
 use crate::ROOMY;
 
-const HARDENED: &str = "Content-Security-Policy: default-src 'self'\r\n\
+pub(crate) const HARDENED: &str = "Content-Security-Policy: default-src 'self'\r\n\
     X-Content-Type-Options: nosniff\r\nReferrer-Policy: no-referrer\r\n";
-const FULL: &str = "tokenBucket: {rate: 1/h}";
+pub(crate) const FULL: &str = "tokenBucket: {rate: 1/h}";
 const PAGE: &str = "/cart?item=7";
 
 /// Answers each request on a connection of its own, given its head's lines.
@@ -38,11 +38,11 @@ pub(crate) fn serve(answer: impl Fn(Vec<String>) -> String + Clone + Send + 'sta
     address
 }
 
-fn html(body: &str) -> String {
+pub(crate) fn html(body: &str) -> String {
     format!("HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nConnection: close\r\n\r\n{body}")
 }
 
-fn ask(sidecar: SocketAddr, mut head: Vec<String>) -> String {
+pub(crate) fn ask(sidecar: SocketAddr, mut head: Vec<String>) -> String {
     head.retain(|line| !line.starts_with("Connection:"));
     let (mut socket, mut answer) = (TcpStream::connect(sidecar).unwrap(), String::new());
     write!(socket, "{}\r\nConnection: close\r\n\r\n", head.join("\r\n")).unwrap();
@@ -152,7 +152,7 @@ fn chromium_waits_shows_that_it_renders_and_gets_the_page_once_there_is_room() {
 fn where_chromium_keeps_no_cookie_the_page_says_so_at_its_first_reload() {
     let visit = Visit::open(FULL, "", "shop.test", Some("news.test"));
     let head = visit.answered_with("open it in a new tab");
-    assert!(head.starts_with(&format!("GET {PAGE}&_weir=1 ")), "{head}");
+    assert!(head.starts_with(&format!("GET {PAGE}&_weir=1x ")), "{head}");
 }
 
 #[test]

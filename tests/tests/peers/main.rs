@@ -1,6 +1,7 @@
 //! Real clients and servers on either side of the sidecar. Run these under `tests/with-peers`.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod arrival;
 mod browser;
 mod django;
 mod grpc;

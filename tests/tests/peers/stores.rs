@@ -10,6 +10,7 @@ use http::{HeaderMap, Request, StatusCode};
 use serde_json::{Value, json};
 use weir_limiter::{Answer, Gate, Moment, Outcome, Refusal, Seed, Tuning, Verdict};
 use weir_sidecar::store::{Redis, SCRIPT};
+use weir_tests::fixtures;
 use weir_tests::programs::free_address;
 use weir_tests::redis::{self as server, ask, url};
 
@@ -292,5 +293,25 @@ async fn a_monthly_quota_outlasts_every_pod() {
         let mut rig = Rig::new(Some(address), "one", per_ip("FixedWindow", "6/month")).await;
         rig.wait(day * 86_400.0);
         assert_eq!(rig.volley("/", 1, 4).await, passed, "{day}");
+    }
+}
+
+#[tokio::test]
+async fn what_each_release_spent_in_redis_stays_spent() {
+    let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+    let _server = server::start(address, folder.path(), &[]);
+    for format in fixtures::FORMATS {
+        let [policy, stored] = ["policy.json", "redis.json"].map(|it| fixtures::object(format, it));
+        let (owner, limits) =
+            (policy["metadata"]["uid"].as_str().unwrap(), &policy["spec"]["limits"]);
+        let mut rig = Rig::new(Some(address), owner, json!({"limits": limits})).await;
+        rig.now = Moment::from_nanos(stored["savedAt"].as_u64().unwrap() * 1_000_000_000);
+        for (key, value) in stored["keys"].as_object().unwrap() {
+            let bytes: Vec<u8> = serde_json::from_value(value.clone()).unwrap();
+            redis::cmd("SET").arg(key).arg(bytes).exec(&mut rig.redis.as_mut().unwrap().1).unwrap();
+        }
+        let passed = [rig.volley("/quota", 1, 1).await, rig.volley("/login", 1, 1).await];
+        assert_eq!((passed, rig.volley("/login", 2, 1).await), ([0, 0], 1), "format {format}");
+        assert_eq!(rig.round_trips, 3);
     }
 }

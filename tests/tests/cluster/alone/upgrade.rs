@@ -74,8 +74,19 @@ fn an_upgrade_from_the_release_and_a_rollback_fail_no_request_and_lose_nothing()
     edit("Healthy");
     object("RateLimitPolicy", "learned", &json!({"selector": {"matchLabels": {"app": "none"}}}));
     eventually("a learned capacity to be kept", || {
-        let status = json!({"status": {"capacity": {"perPod": "77/s", "basis": "Measured"}}}).to_string();
-        shop.run(&["patch", "wrlp", "learned", "--subresource", "status", "--type", "merge", "-p", &status]);
+        let status =
+            json!({"status": {"capacity": {"perPod": "77/s", "basis": "Measured"}}}).to_string();
+        shop.run(&[
+            "patch",
+            "wrlp",
+            "learned",
+            "--subresource",
+            "status",
+            "--type",
+            "merge",
+            "-p",
+            &status,
+        ]);
         let capacity = get(&shop.namespace, &["wrlp", "learned"])["status"]["capacity"].take();
         check(capacity["usualMix"] == "77/s", capacity)
     });

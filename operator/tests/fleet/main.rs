@@ -1,6 +1,9 @@
 //! Objects and sidecar messages go in; pushes and statuses come out.
 #![allow(clippy::unwrap_used)]
 
+mod cpu;
+mod mesh;
+
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;

@@ -1,14 +1,26 @@
 //! Pods in, patched pods out.
 #![allow(clippy::unwrap_used)]
 
+mod unseen;
+
 use serde_json::{Value, json};
 use weir_operator::inject::{Context, Defaults, Injected, Surroundings, inject};
 use weir_protocol::bootstrap::{Bootstrap, Capture, Check, Mesh, Operator};
 
 fn answer(pod: &Value, is_restricted: bool, plan: &str, surroundings: &Surroundings) -> Injected {
+    answer_with(pod, ("Auto", false), (is_restricted, surroundings), plan)
+}
+
+/// `app_cpu` is the chart's value, and `wants_cpu` is whether the policy writes `feedback.cpu`.
+fn answer_with(
+    pod: &Value,
+    (app_cpu, wants_cpu): (&str, bool),
+    (is_restricted, surroundings): (bool, &Surroundings),
+    plan: &str,
+) -> Injected {
     let defaults: Defaults = serde_json::from_value(json!({
         "image": "weir:1", "imagePullPolicy": "Never", "imagePullSecrets": ["registry"], "capture": "Auto",
-        "appCpu": "enabled", "secret": "weir", "threads": 1, "logLevel": "info",
+        "appCpu": app_cpu, "secret": "weir", "threads": 1, "logLevel": "info",
         "resources": {"requests": {"cpu": "50m", "memory": "32Mi"}, "limits": {"cpu": 1, "memory": "256Mi"}},
     }))
     .unwrap();
@@ -21,7 +33,7 @@ fn answer(pod: &Value, is_restricted: bool, plan: &str, surroundings: &Surroundi
             operator,
             is_restricted,
             plan,
-            wants_cpu: false,
+            wants_cpu,
             surroundings,
             nonce: "n",
         },

@@ -1,0 +1,158 @@
+//! How a navigation reaches the app after the waiting page or the challenge, in Chromium and Firefox.
+
+use std::process::{Command, Stdio};
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
+use serde_json::json;
+use tempfile::TempDir;
+use weir_tests::cluster::Process;
+use weir_tests::programs::{policy_file, sidecar_in_process};
+
+use crate::ROOMY;
+use crate::browser::{FULL, HARDENED, ask, headless, html, serve};
+
+const HOSTS: [&str; 2] = ["shop.localhost", "news.localhost"];
+const PAGE: &str = "/app/?tab=2";
+const FRAGMENT: &str = "#/orders/42";
+const CHALLENGE: &str = "capacity: {perPod: 10000/s}, challenge: {when: Always}";
+/// The script of the app's page.
+const REPORT: &str = "addEventListener('load', () => requestAnimationFrame(() => \
+    fetch('/seen?' + encodeURIComponent(location.hash) + '&scrolled=' + (scrollY > 0))))";
+
+#[derive(Clone, Copy, Debug)]
+enum Browser {
+    Chromium,
+    Firefox,
+}
+
+impl Browser {
+    /// It can reach only names under localhost.
+    fn open(self, url: &str, has_script: bool, folder: &TempDir) -> Process {
+        let mut command = match self {
+            Self::Chromium => {
+                let mut chromium = headless(HOSTS.into_iter(), folder);
+                chromium.arg(format!("--blink-settings=scriptEnabled={has_script}"));
+                chromium.arg("--remote-debugging-port=0");
+                chromium
+            }
+            Self::Firefox => {
+                // Whatever is not on loopback goes to a proxy that is not there.
+                let settings = [
+                    ("network.proxy.type", json!(1)),
+                    ("network.proxy.http", json!("127.0.0.1")),
+                    ("network.proxy.http_port", json!(9)),
+                    ("network.proxy.ssl", json!("127.0.0.1")),
+                    ("network.proxy.ssl_port", json!(9)),
+                    ("network.proxy.failover_direct", json!(false)),
+                    ("network.proxy.allow_bypass", json!(false)),
+                    ("javascript.enabled", json!(has_script)),
+                ];
+                let lines =
+                    settings.map(|(name, value)| format!("user_pref({name:?}, {value});\n"));
+                std::fs::write(folder.path().join("user.js"), String::from_iter(lines)).unwrap();
+                let mut firefox = Command::new("firefox-esr");
+                firefox.args(["--headless", "--no-remote", "--profile"]).arg(folder.path());
+                firefox.env("HOME", folder.path());
+                firefox
+            }
+        };
+        Process::spawn(command.arg(url).stderr(Stdio::null()))
+    }
+
+    /// Signs in at the shop, and follows a link to it from `from`. Tells what the app and its page saw.
+    fn arrive(
+        self,
+        (spec, added): (&str, &'static str),
+        from: &'static str,
+        has_script: bool,
+    ) -> String {
+        let (folder, (told, seen)) = (tempfile::tempdir().unwrap(), channel());
+        let app = told.clone();
+        let app = serve(move |head| {
+            _ = app.send(head);
+            html(&format!(
+                "<script src=/report.js></script><noscript><img src=/seen?no-script></noscript>\
+                 {}<p id={}>Order",
+                "<br>".repeat(300),
+                &FRAGMENT[1..]
+            ))
+        });
+        let sidecar = sidecar_in_process(spec, app, folder.path());
+        let inside = sidecar.addresses()[0];
+        ask(inside, vec!["GET /first HTTP/1.1".into(), "Host: shop".into()]);
+        let ingress = serve(move |head| {
+            let host = head.iter().find_map(|line| line.strip_prefix("Host: ")).unwrap();
+            let (port, target) =
+                (host.split(':').nth(1).unwrap(), head[0].split(' ').nth(1).unwrap());
+            let lead_to = |url| html(&format!("<meta http-equiv=refresh content='0; url={url}'>"));
+            match target {
+                "/sign-in" => lead_to(format!("//{from}:{port}/link")).replacen(
+                    "\r\n",
+                    "\r\nSet-Cookie: strict=1; SameSite=Strict\r\n",
+                    1,
+                ),
+                "/link" => lead_to(format!("//{}:{port}{PAGE}{FRAGMENT}", HOSTS[0])),
+                "/report.js" => html(REPORT).replace("text/html", "text/javascript"),
+                _ if target.starts_with("/app/") => {
+                    if target.contains("_weir=2") {
+                        _ = told.send(head.clone());
+                    }
+                    ask(inside, head).replacen("\r\n", &format!("\r\n{added}"), 1)
+                }
+                _ => {
+                    _ = told.send(head);
+                    html("")
+                }
+            }
+        });
+        let url = format!("http://{}:{}/sign-in", HOSTS[0], ingress.port());
+        let profile = tempfile::tempdir().unwrap();
+        let _browser = self.open(&url, has_script, &profile);
+        let next = |start: &str| loop {
+            let head = seen.recv_timeout(Duration::from_secs(120));
+            let head = head.unwrap_or_else(|_| panic!("{self:?} never asked for {start}"));
+            if head[0].starts_with(&format!("GET {start}")) {
+                return head.join("\n");
+            }
+        };
+        if spec == FULL {
+            next(&format!("{PAGE}&_weir=2"));
+            policy_file(ROOMY, folder.path());
+        }
+        let (page, report) = (next(&format!("{PAGE} ")), next("/seen?"));
+        assert!(report.contains("strict=1") && !page.contains("weir"), "{page}\n{report}");
+        let site = page.lines().find_map(|line| line.strip_prefix("Sec-Fetch-Site: ")).unwrap();
+        format!(
+            "{site}, cookie {}, {}",
+            page.contains("strict=1"),
+            report.split(' ').nth(1).unwrap()
+        )
+    }
+
+    fn arrives_as_with_no_wait(self) {
+        let [own, other] = HOSTS;
+        let whole = "/seen?%23%2Forders%2F42&scrolled=true";
+        let foreign = format!("cross-site, cookie false, {whole}");
+        for (way, from, has_script, expected) in [
+            ((ROOMY, ""), other, true, foreign.clone()),
+            ((FULL, ""), other, true, foreign.clone()),
+            ((FULL, HARDENED), other, true, foreign.clone()),
+            ((CHALLENGE, ""), other, true, foreign),
+            ((FULL, ""), own, true, format!("same-origin, cookie true, {whole}")),
+            ((FULL, ""), other, false, "cross-site, cookie false, /seen?no-script".into()),
+        ] {
+            assert_eq!(self.arrive(way, from, has_script), expected, "{way:?} from {from}");
+        }
+    }
+}
+
+#[test]
+fn chromium_keeps_the_fragment_and_gains_no_trust() {
+    Browser::Chromium.arrives_as_with_no_wait();
+}
+
+#[test]
+fn firefox_keeps_the_fragment_and_gains_no_trust() {
+    Browser::Firefox.arrives_as_with_no_wait();
+}
