@@ -150,7 +150,7 @@ spec:
                                 maxItems: 64
                                 type: array
                               methods:
-                                description: Any of these methods.
+                                description: Any of these methods. `GET` covers `HEAD`.
                                 items:
                                   pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                                   type: string
@@ -224,7 +224,7 @@ spec:
                           maxItems: 64
                           type: array
                         methods:
-                          description: Any of these methods.
+                          description: Any of these methods. `GET` covers `HEAD`.
                           items:
                             pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                             type: string
@@ -454,7 +454,7 @@ spec:
                                 maxItems: 64
                                 type: array
                               methods:
-                                description: Any of these methods.
+                                description: Any of these methods. `GET` covers `HEAD`.
                                 items:
                                   pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                                   type: string
@@ -528,7 +528,7 @@ spec:
                           maxItems: 64
                           type: array
                         methods:
-                          description: Any of these methods.
+                          description: Any of these methods. `GET` covers `HEAD`.
                           items:
                             pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                             type: string

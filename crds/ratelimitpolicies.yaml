@@ -380,7 +380,10 @@ spec:
                     - above
                     type: object
                   cpu:
-                    description: Lowers the rate while the app's CPU is high. On by default.
+                    description: >-
+                      Lowers the rate while the app's CPU is high. On by default, from the metrics
+                      API. Writing it makes new pods share their processes with the sidecar, which is
+                      quicker.
                     properties:
                       above:
                         description: A share of the app's CPU limit (70% by default), or cores, such as `800m`.
@@ -554,7 +557,7 @@ spec:
                                 maxItems: 64
                                 type: array
                               methods:
-                                description: Any of these methods.
+                                description: Any of these methods. `GET` covers `HEAD`.
                                 items:
                                   pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                                   type: string
@@ -628,7 +631,7 @@ spec:
                           maxItems: 64
                           type: array
                         methods:
-                          description: Any of these methods.
+                          description: Any of these methods. `GET` covers `HEAD`.
                           items:
                             pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                             type: string
@@ -911,7 +914,7 @@ spec:
                                 maxItems: 64
                                 type: array
                               methods:
-                                description: Any of these methods.
+                                description: Any of these methods. `GET` covers `HEAD`.
                                 items:
                                   pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                                   type: string
@@ -985,7 +988,7 @@ spec:
                           maxItems: 64
                           type: array
                         methods:
-                          description: Any of these methods.
+                          description: Any of these methods. `GET` covers `HEAD`.
                           items:
                             pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                             type: string

@@ -19,6 +19,8 @@ spec:
   routes:
   - {name: checkout, match: {pathPrefix: /checkout}, priority: High}
   challenge: {when: UnderPressure}
+  feedback:
+    cpu: {above: 70%}              # written, so new pods share their processes, and cuts come in seconds
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

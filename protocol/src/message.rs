@@ -69,6 +69,8 @@ pub enum ToSidecar {
     Brief(u32),
     /// A CA to trust too, as PEM.
     Authority(String),
+    /// In cores, for a sidecar that cannot see its app to show.
+    AppCpu(f64),
 }
 
 /// Bounded, and with no control characters, since it ends up in status and logs.
@@ -281,6 +283,7 @@ impl ToSidecar {
             }
             Some(to_sidecar::Message::Brief(most)) => Some(Self::Brief(most)),
             Some(to_sidecar::Message::Ca(pem)) => Some(Self::Authority(pem)),
+            Some(to_sidecar::Message::AppCpu(cores)) => Some(Self::AppCpu(cores)),
             None => None,
         })
     }
@@ -306,6 +309,7 @@ impl ToSidecar {
             Self::News(news) => to_sidecar::Message::News(news::to_wire(&news)),
             Self::Brief(most) => to_sidecar::Message::Brief(most),
             Self::Authority(pem) => to_sidecar::Message::Ca(pem),
+            Self::AppCpu(cores) => to_sidecar::Message::AppCpu(cores),
         };
         wire::ToSidecar { message: Some(message) }
     }

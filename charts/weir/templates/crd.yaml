@@ -382,7 +382,10 @@ spec:
                     - above
                     type: object
                   cpu:
-                    description: Lowers the rate while the app's CPU is high. On by default.
+                    description: >-
+                      Lowers the rate while the app's CPU is high. On by default, from the metrics
+                      API. Writing it makes new pods share their processes with the sidecar, which is
+                      quicker.
                     properties:
                       above:
                         description: A share of the app's CPU limit (70% by default), or cores, such as `800m`.
@@ -556,7 +559,7 @@ spec:
                                 maxItems: 64
                                 type: array
                               methods:
-                                description: Any of these methods.
+                                description: Any of these methods. `GET` covers `HEAD`.
                                 items:
                                   pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                                   type: string
@@ -630,7 +633,7 @@ spec:
                           maxItems: 64
                           type: array
                         methods:
-                          description: Any of these methods.
+                          description: Any of these methods. `GET` covers `HEAD`.
                           items:
                             pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                             type: string
@@ -913,7 +916,7 @@ spec:
                                 maxItems: 64
                                 type: array
                               methods:
-                                description: Any of these methods.
+                                description: Any of these methods. `GET` covers `HEAD`.
                                 items:
                                   pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                                   type: string
@@ -987,7 +990,7 @@ spec:
                           maxItems: 64
                           type: array
                         methods:
-                          description: Any of these methods.
+                          description: Any of these methods. `GET` covers `HEAD`.
                           items:
                             pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                             type: string
@@ -1531,7 +1534,7 @@ spec:
                                 maxItems: 64
                                 type: array
                               methods:
-                                description: Any of these methods.
+                                description: Any of these methods. `GET` covers `HEAD`.
                                 items:
                                   pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                                   type: string
@@ -1605,7 +1608,7 @@ spec:
                           maxItems: 64
                           type: array
                         methods:
-                          description: Any of these methods.
+                          description: Any of these methods. `GET` covers `HEAD`.
                           items:
                             pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                             type: string
@@ -1835,7 +1838,7 @@ spec:
                                 maxItems: 64
                                 type: array
                               methods:
-                                description: Any of these methods.
+                                description: Any of these methods. `GET` covers `HEAD`.
                                 items:
                                   pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                                   type: string
@@ -1909,7 +1912,7 @@ spec:
                           maxItems: 64
                           type: array
                         methods:
-                          description: Any of these methods.
+                          description: Any of these methods. `GET` covers `HEAD`.
                           items:
                             pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                             type: string

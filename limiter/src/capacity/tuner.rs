@@ -154,27 +154,31 @@ impl Tuner {
         let threshold = feedback.cpu_above.cores(cpu_limit.unwrap_or(report.node_cores.into()));
         let load = |cores: Option<f64>| Some(cores.filter(|_| threshold > 0.0)? / threshold);
         let (measured, window) = (load(report.cpu), report.cpu_window.map(|window| window.ended));
-        // An estimate can hold the rate where it is. Only what was measured cuts it.
-        let is_spent = window.is_some() && window == self.cut_for;
-        let most = measured.filter(|_| !is_spent).unwrap_or(1.0).max(1.0);
-        let cpu = load(report.cpu_now()).map(|load| load.min(most));
+        let estimated = load(report.cpu_now());
+        let highest = measured.zip(estimated).map(|(then, now)| then.max(now));
         let answers = report.per_second(report.completed);
         let answers_then = report.cpu_window.map_or(answers, |window| window.completed);
         let reading = report.reading.unwrap_or(1.0);
         let latency = report.latency.unwrap_or_default();
-        if report.latency.is_some() && cpu.is_some_and(|load| load < RECOVER_BELOW) {
+        if report.latency.is_some() && highest.is_some_and(|load| load < RECOVER_BELOW) {
             let calm = self.calm_latency.unwrap_or(latency);
             self.calm_latency = Some(calm.mul_f64(0.9) + latency.mul_f64(0.1));
         }
         let usual = NORMAL_LATENCY.max(self.calm_latency.unwrap_or_default().saturating_mul(3));
         let is_stuck = report.completed == 0 && report.in_flight > 0;
         let (forwarded, completed) = (report.forwarded as f64, report.completed as f64);
+        let latency_is_normal = !is_stuck && latency <= feedback.latency_above.unwrap_or(usual);
+        // An app that struggles answers less for the same CPU.
+        let cpu = if latency_is_normal { estimated } else { highest };
+        // An estimate can hold the rate where it is. Only what was measured cuts it.
+        let is_spent = window.is_some() && window == self.cut_for;
+        let most = measured.filter(|_| !is_spent).unwrap_or(1.0).max(1.0);
         Signals {
-            cpu,
+            cpu: cpu.map(|load| load.min(most)),
             measured: measured.map(|load| (load, answers_then / reading)),
             window,
             latency: feedback.latency_above.map(|above| latency.div_duration_f64(above)),
-            latency_is_normal: !is_stuck && latency <= feedback.latency_above.unwrap_or(usual),
+            latency_is_normal,
             throughput: answers / reading,
             fresh_share: if completed > forwarded * DRAINING { forwarded / completed } else { 1.0 },
         }

@@ -103,7 +103,7 @@ impl<W> Gate<W> {
             return Verdict::Unmetered;
         }
         let mut request = rules.identify(head, peer);
-        let is_denied = || rules.access(request.address) == Some(Access::Denied);
+        let is_denied = || rules.access_of(&request) == Some(Access::Denied);
         let is_reload = match reserved {
             None => false,
             Some(_) if rules.plan.mode != Mode::Enforce => {
@@ -140,7 +140,7 @@ impl<W> Gate<W> {
         now: Moment,
     ) -> Verdict {
         let refused = |by| Refusal::new(by, Duration::ZERO);
-        match rules.access(request.address) {
+        match rules.access_of(request) {
             Some(Access::Exempt) => return Verdict::Unmetered,
             Some(Access::Denied) => return Verdict::Refused(refused(Refuser::Deny)),
             None => {}

@@ -19,7 +19,7 @@ use crate::limits::store::Draw;
 use crate::plan::{Headers, Mode, PACE, When};
 use crate::request::HashedKey;
 use crate::request::Request;
-use crate::request::client::Identifier;
+use crate::request::client::{Identifier, is_private_address};
 use crate::request::networks::Networks;
 use crate::{Allowance, Cost, Head, Moment, Plan, PlanError, Refusal, Refuser, Seed, Tuning};
 
@@ -33,8 +33,8 @@ pub(crate) enum Access {
 struct Untuned {
     identifier: Identifier,
     access: Networks<Access>,
-    /// Written denials of a part of a trusted range. No other denies a trusted proxy.
-    singled_out: Networks<()>,
+    /// The denials that hold for a trusted proxy too: written ones, but for a private range around it.
+    meant: Networks<()>,
     pardoned: Networks<()>,
     fresh_starts: Networks<u64>,
     verification: Verification,
@@ -113,13 +113,17 @@ impl Untuned {
         let limits: Vec<_> = limits.collect::<Result<_, _>>()?;
         let routes = plan.routes.iter().map(|route| Route::new(route, plan));
         let identifier = Identifier::new(plan)?;
-        let is_part = |network: &&IpNet| {
-            network.supernet().is_some_and(|wider| {
-                identifier.trusts(wider.network()) && identifier.trusts(wider.broadcast())
-            })
+        let is_meant = |network: &&IpNet| {
+            let is_all = |test: &dyn Fn(IpAddr) -> bool, it: IpNet| {
+                test(it.network()) && test(it.broadcast())
+            };
+            !is_all(&is_private_address, **network)
+                || network
+                    .supernet()
+                    .is_some_and(|wider| is_all(&|it| identifier.trusts(it), wider))
         };
         Ok(Self {
-            singled_out: Networks::new(plan.deny.iter().filter(is_part).map(|it| (*it, ()))),
+            meant: Networks::new(plan.deny.iter().filter(is_meant).map(|it| (*it, ()))),
             identifier,
             fresh_starts: Networks::new(plan.fresh_starts.iter().copied()),
             verification: Verification::default(),
@@ -335,10 +339,16 @@ impl Rules {
     }
 
     pub(crate) fn access(&self, address: IpAddr) -> Option<Access> {
-        let Untuned { access, identifier, singled_out, .. } = &*self.untuned;
-        // Published lists hold the private ranges, and so the ingress and its health checks.
-        let is_spared = || identifier.trusts(address) && singled_out.get(address).is_none();
-        access.get(address).filter(|access| *access == Access::Exempt || !is_spared())
+        self.untuned.access.get(address)
+    }
+
+    /// Published lists hold the private ranges, and so the ingress, whose health checks must pass.
+    pub(crate) fn access_of(&self, request: &Request) -> Option<Access> {
+        let is_spared = || {
+            self.identifier().is_proxys_own(request)
+                && self.untuned.meant.get(request.address).is_none()
+        };
+        self.access(request.address).filter(|access| *access == Access::Exempt || !is_spared())
     }
 
     /// Whether it is never judged by its behaviour.

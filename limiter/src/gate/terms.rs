@@ -133,7 +133,7 @@ impl Rules {
         let is_stream = self.plan.routes.iter().any(|route| route.long_lived)
             && self.treatment(&request).long_lived == Some(true);
         // A denied client is refused at once, with its body unread.
-        let is_guarded = self.guards() && !is_stream && self.access(request.address).is_none();
+        let is_guarded = self.guards() && !is_stream && self.access_of(&request).is_none();
         BodyTerms { is_guarded, connections: self.connections() }
     }
 }

@@ -29,7 +29,7 @@ impl<W> Gate<W> {
         let rules = self.rules.load();
         let request = rules.identify(head.into(), peer);
         let treatment = rules.treatment(&request);
-        let is_listed = rules.access(request.address).is_some() || treatment.denied_by.is_some();
+        let is_listed = rules.access_of(&request).is_some() || treatment.denied_by.is_some();
         let limits =
             rules.limits().iter().enumerate().filter(|(_, limit)| {
                 !is_listed && limit.meter_apart(request.is_preflight()).is_none()

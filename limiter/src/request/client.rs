@@ -130,19 +130,24 @@ impl Identifier {
 
     fn behind(&self, peer: IpAddr, head: Head) -> IpAddr {
         // A caller who goes around the CDN writes its header too. The ingress has seen who that is.
-        let seen = self.is_cdns_header.then(|| self.walk(&FORWARDED_FOR, peer, head));
+        // No hop is skipped, since that caller would pass for one.
+        let seen = self.is_cdns_header.then(|| self.walk((&FORWARDED_FOR, 0), peer, head));
         match seen {
             Some(Ok(caller)) if !is_private_address(caller) => caller,
-            _ => self.walk(&self.header, peer, head).unwrap_or_else(|last| last),
+            _ => self.walk((&self.header, self.hops), peer, head).unwrap_or_else(|last| last),
         }
     }
 
     /// Walks a header from the right, to the first entry that is no trusted proxy or hop. Where the
     /// entries end first, or one is no address, the error is the last proxy.
-    fn walk(&self, header: &HeaderName, mut last: IpAddr, head: Head) -> Result<IpAddr, IpAddr> {
+    fn walk(
+        &self,
+        (header, mut hops_left): (&HeaderName, u8),
+        mut last: IpAddr,
+        head: Head,
+    ) -> Result<IpAddr, IpAddr> {
         let lines = head.values(header).rev();
         let entries = lines.flat_map(|line| line.rsplit(|byte| *byte == b','));
-        let mut hops_left = self.hops;
         for entry in entries.map(<[u8]>::trim_ascii).filter(|e| !e.is_empty()).take(MAX_HOPS) {
             let node = if header == FORWARDED { forwarded_for(entry) } else { Some(entry) };
             last = node.and_then(parse_node).ok_or(last)?;
@@ -165,15 +170,23 @@ impl Identifier {
         request.header(&self.header).is_some()
     }
 
-    /// Whether the peer says that it forwards for someone, and is not believed.
-    pub(crate) fn is_unheeded_proxy(&self, peer: IpAddr, request: &Request) -> bool {
+    fn is_forwarded(&self, request: &Request) -> bool {
         const USUAL: [HeaderName; 3] = [
             HeaderName::from_static("x-forwarded-for"),
             HeaderName::from_static("x-real-ip"),
             FORWARDED,
         ];
-        !self.heeds(peer.to_canonical(), request.head)
-            && USUAL.iter().chain([&self.header]).any(|name| request.header(name).is_some())
+        USUAL.iter().chain([&self.header]).any(|name| request.header(name).is_some())
+    }
+
+    /// Whether the peer says that it forwards for someone, and is not believed.
+    pub(crate) fn is_unheeded_proxy(&self, peer: IpAddr, request: &Request) -> bool {
+        !self.heeds(peer.to_canonical(), request.head) && self.is_forwarded(request)
+    }
+
+    /// Whether a trusted proxy sends it for nobody else.
+    pub(crate) fn is_proxys_own(&self, request: &Request) -> bool {
+        !self.is_forwarded(request) && self.heeds(request.address, request.head)
     }
 
     /// Whether the address says nothing of who is calling: it is that of a mesh's proxy, or most
@@ -337,7 +350,7 @@ mod tests {
             (0, "198.51.100.5", "203.0.113.7"),
             (0, "192.0.2.1, 203.0.113.7, 198.51.100.5", "203.0.113.7"),
             (0, "192.168.0.9", "203.0.113.7"),
-            (1, "192.0.2.200", "203.0.113.7"),
+            (1, "203.0.113.7, 192.0.2.66", "192.0.2.66"),
             (0, "192.0.2.66", "192.0.2.66"),
             (0, "203.0.113.7, 198.51.100.5, 192.0.2.66", "192.0.2.66"),
         ] {

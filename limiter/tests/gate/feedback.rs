@@ -182,6 +182,17 @@ fn a_sampled_batch_job_costs_traffic_for_two_samples_at_most() {
 }
 
 #[test]
+fn an_app_that_stalls_between_samples_is_not_taken_to_be_idle() {
+    let (_, mut pod) = sampled_pods(3.0).next().unwrap();
+    while pod.tuner.tuning() == Tuning::NONE {
+        pod.second(900.0);
+    }
+    let cut = pod.tuner.tuning().rate;
+    pod.capacity = 20.0;
+    assert!(pod.run(900.0, 14).0.iter().all(|rate| *rate <= cut));
+}
+
+#[test]
 fn a_metrics_api_that_falls_silent_means_the_configured_rate() {
     let (_, mut pod) = sampled_pods(3.0).next().unwrap();
     pod.run(900.0, 60);

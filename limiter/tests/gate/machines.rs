@@ -89,12 +89,14 @@ fn errands_keep_to_their_share_where_no_route_has_a_reserve() {
 
 #[test]
 fn a_list_never_denies_a_trusted_proxys_own_requests() {
-    let spec = "client: {trustedProxies: [11.0.0.0/24]}, deny: ['list:bogons', 11.0.0.9]";
-    let mut rig = Rig::new(policy(spec, &list("bogons", "11.0.0.0/16, 11.0.0.2")));
-    let (own, for_client) = (head("/", &[]), head("/", &[("x-forwarded-for", "11.0.1.1")]));
-    assert_eq!(
-        [1, 2, 9, 257].map(|peer| rig.passes(&own, address(peer))),
-        [true, true, false, false]
-    );
-    assert!(!rig.passes(&for_client, address(1)));
+    let passes = |deny: &str, peer: &str, headers: &[(&str, &str)]| {
+        let spec = format!("client: {{trustedProxies: [10.0.8.0/24]}}, deny: [{deny}]");
+        let mut rig = Rig::new(policy(&spec, &list("bogons", "10.0.0.0/8, 10.0.8.2")));
+        rig.passes(&head("/", headers), peer.parse().unwrap())
+    };
+    for deny in ["'list:bogons'", "10.0.0.0/8"] {
+        assert!(passes(deny, "10.0.8.2", &[]) && !passes(deny, "10.0.9.2", &[]), "{deny}");
+        assert!(!passes(deny, "10.0.8.2", &[("x-forwarded-for", "10.0.8.3")]), "{deny}");
+    }
+    assert!(!passes("0.0.0.0/0", "10.0.8.2", &[]) && !passes("10.0.8.2", "10.0.8.2", &[]));
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use weir_limiter::plan::{Cpu, Mode};
 use weir_limiter::{CpuSample, Plan};
+use weir_protocol::ToSidecar;
 
 use super::{Fleet, Labels, Namespace, Pod, holder, selecting};
 
@@ -20,14 +21,11 @@ impl Fleet {
         })
     }
 
-    /// Those with a pod that is retuned, and whose sidecar cannot see its app.
+    /// Those with a pod that has a policy, and whose sidecar cannot see its app.
     pub fn namespaces_needing_cpu(&self) -> Vec<String> {
-        let needs = |namespace: &Namespace, pod: &Pod| {
-            let plan = holder(&namespace.policies, &pod.policies).map(|(_, it)| &it.plan);
-            pod.session.is_some() && !pod.object.sees_app() && plan.is_some_and(is_retuned)
-        };
-        let namespaces = self.namespaces.iter();
-        let needing = namespaces.filter(|(_, it)| it.pods.values().any(|pod| needs(it, pod)));
+        let needs =
+            |pod: &Pod| pod.session.is_some() && !pod.object.sees_app() && !pod.policies.is_empty();
+        let needing = self.namespaces.iter().filter(|(_, it)| it.pods.values().any(needs));
         needing.map(|(name, _)| name.clone()).collect()
     }
 
@@ -39,6 +37,7 @@ impl Fleet {
         for Pod { object, session, .. } in namespace.pods.values_mut() {
             if let Some((session, sample)) = session.as_mut().zip(samples.get(&object.name)) {
                 session.sampled_cpu.hear(*sample);
+                session.line.iter().for_each(|line| line.send(ToSidecar::AppCpu(sample.cores)));
             }
         }
         if std::mem::replace(&mut namespace.metrics_trouble, trouble) != trouble {

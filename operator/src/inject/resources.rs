@@ -323,7 +323,8 @@ pub(super) fn fit(
 ) -> Result<Value, String> {
     let mut resources = json!({});
     let room = Room::of(spec, Resource::Storage, Wish::default(), surroundings);
-    let [request, limit] = room.waive(room.defaults);
+    // The kubelet takes a pod whose only limit of storage is zero to be over it.
+    let [request, limit] = [0, 1].map(|at| room.defaults[at].and(room.waive(room.defaults)[at]));
     for (bound, given, ceiling) in
         [("requests", request, room.request), ("limits", limit, room.limit)]
     {

@@ -187,19 +187,6 @@ fn overriding_one_resource_keeps_the_others_and_stays_valid() {
 }
 
 #[test]
-fn a_pod_can_keep_its_process_namespace_to_itself() {
-    assert_eq!(injected(&annotated(json!({})))["spec"]["shareProcessNamespace"], true);
-    for pod in [
-        annotated(json!({"weir.dev/app-cpu": "disabled"})),
-        pod(json!({}), json!({"spec": {"shareProcessNamespace": false}})),
-    ] {
-        let after = injected(&pod);
-        assert_ne!(after["spec"]["shareProcessNamespace"], true);
-        assert!(!bootstrap(&after).sees_app);
-    }
-}
-
-#[test]
 fn the_starting_plan_is_safe_from_the_kubelet_and_the_kernel() {
     let embedded = |plan: &str| {
         sidecar(&injected_with(&annotated(json!({})), false, plan))["env"][1]["value"].clone()

@@ -18,7 +18,9 @@ fn processes_are_shared_only_where_someone_asks() {
     .map(annotated);
     let own_init = pod(json!({"command": ["/init"]}), json!({}));
     let shared = pod(json!({}), json!({"spec": {"shareProcessNamespace": true}}));
+    let apart = pod(json!({}), json!({"spec": {"shareProcessNamespace": false}}));
     for (pod, asked, expected) in [
+        (&apart, ("enabled", true), false),
         (&plain, ("Auto", false), false),
         (&plain, ("Auto", true), true),
         (&plain, ("enabled", false), true),
@@ -99,4 +101,17 @@ fn a_sidecar_takes_nothing_of_a_quota_or_else_nothing_of_its_last_half() {
     );
     let willing = guaranteed(json!({"weir.dev/sidecar-cpu-limit": "300m"}));
     assert_eq!(in_quota(&willing, "800m").unwrap()["limits"]["cpu"], "300m");
+}
+
+#[test]
+fn a_quota_of_storage_gives_no_limit_to_a_pod_that_had_none() {
+    let quota = json!({"spec": {"hard": {"limits.ephemeral-storage": "9Gi"}}});
+    let range = json!({"spec": {"limits": [{"type": "Container", "default": {"ephemeral-storage": "1Gi"}}]}});
+    for (limit_ranges, expected) in [(Vec::new(), Value::Null), (vec![range], json!("0"))] {
+        let surroundings =
+            Surroundings { quotas: vec![quota.clone()], limit_ranges, ..Surroundings::default() };
+        let before = annotated(json!({}));
+        let after = patched(&before, answer(&before, false, "{}", &surroundings));
+        assert_eq!(sidecar(&after)["resources"]["limits"]["ephemeral-storage"], expected);
+    }
 }

@@ -88,8 +88,7 @@ fn of_stages(spec: &RateLimitPolicySpec, plan: &Plan) -> Vec<String> {
         doubts.push("redis is unused: no limit has scope Workload".into());
     }
     let client = &plan.client;
-    let names_cdn = client.trusted_hops > 0
-        || !plan.listed.trusted_proxies.is_empty()
+    let names_cdn = !plan.listed.trusted_proxies.is_empty()
         || client.trusted_proxies.iter().any(|network| !is_private_address(network.addr()));
     if is_cdn_header(&client.address_header) && !names_cdn {
         doubts.push(format!(

@@ -82,7 +82,7 @@ pub struct Match {
     /// A regular expression found anywhere in the path. Anchor it with `^` and `$`.
     #[schemars(length(max = MAX_TEXT))]
     pub path_regex: Option<String>,
-    /// Any of these methods.
+    /// Any of these methods. `GET` covers `HEAD`.
     #[schemars(length(max = MAX_ENTRIES), inner(pattern(HEADER_NAME)))]
     pub methods: Vec<String>,
     /// Any of these hosts, with no port. `*.example.com` covers the names below it.

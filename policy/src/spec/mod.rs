@@ -264,7 +264,8 @@ pub struct Session {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Feedback {
-    /// Lowers the rate while the app's CPU is high. On by default.
+    /// Lowers the rate while the app's CPU is high. On by default, from the metrics API. Writing it makes
+    /// new pods share their processes with the sidecar, which is quicker.
     pub cpu: Option<CpuFeedback>,
     /// Lowers the burst while many connections are open. Off by default.
     pub connections: Option<ConnectionFeedback>,

@@ -101,6 +101,7 @@ impl StreamControl {
             if self.sampler.stats.is_attached.swap(false, Relaxed) {
                 (retry, last_attached) = (FIRST_RETRY, Instant::now());
                 last_complaint.clear();
+                *self.sampler.stats.app_cpu.lock() = None;
             }
             match ended.map_err(|error| format!("{error:#}")) {
                 Ok(address) if !was_redirected => leader = Some(address),
@@ -199,6 +200,9 @@ impl StreamControl {
                     _ = self
                         .trust(&ca)
                         .inspect_err(|error| warn!(%error, "cannot keep the operator's CA"));
+                }
+                Some(ToSidecar::AppCpu(cores)) => {
+                    self.sampler.told_cpu = Some((Instant::now(), cores))
                 }
                 None => {}
             }

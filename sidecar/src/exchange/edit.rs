@@ -15,9 +15,19 @@ pub(crate) struct Edit<'a> {
     dropped: Names,
     /// By `Connection`, as being for one hop.
     named: &'a [&'a [u8]],
-    /// The client's address, where Weir is the first proxy and so must name it.
-    client: Option<&'a str>,
+    changes: Changes<'a>,
     pub(crate) add: &'a dyn Fn(Add),
+}
+
+/// What sets one request's edit apart.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Changes<'a> {
+    /// The client's address, where Weir is the first proxy and so must name it.
+    pub(crate) client: Option<&'a str>,
+    /// Weir has sent `100 Continue` in the app's stead.
+    pub(crate) has_continued: bool,
+    /// Weir's own.
+    pub(crate) keeps_cookies: bool,
 }
 
 impl<'a> Edit<'a> {
@@ -28,14 +38,14 @@ impl<'a> Edit<'a> {
     ) -> Self {
         let needs_upgrade = response.is_tunnel() || response.status == StatusCode::UPGRADE_REQUIRED;
         let dropped = Names::default().with(Name::Te, true).with(Name::Upgrade, !needs_upgrade);
-        Self { terms, dropped, named: &response.survey.named, client: None, add }
+        Self { terms, dropped, named: &response.survey.named, changes: Changes::default(), add }
     }
 
     /// `kind` is that of `name`. The fields that frame a body are the codec's to write.
     pub(crate) fn fate<'v>(&'v self, kind: Name, name: &str, value: &'v [u8]) -> Fate<'v> {
-        match self.client {
+        match self.changes.client {
             _ if !self.keeps(kind, name) => Fate::Dropped,
-            _ if kind == Name::Cookie => without_own_cookies(value),
+            _ if kind == Name::Cookie && !self.changes.keeps_cookies => without_own_cookies(value),
             Some(client) if name.eq_ignore_ascii_case("forwarded") => forwarded_for(client, value),
             Some(client) if self.terms.names_client(name) => {
                 Fate::Rewritten(Pieces::from_slice(&[client.as_bytes()]))
@@ -59,6 +69,15 @@ impl<'a> Edit<'a> {
         (self.add)(&mut |name, value| super::fields::append(&mut map, name, value));
         map
     }
+}
+
+/// A sidecar sets its cookie, or refuses with a puzzle whose solution is one.
+pub(super) fn may_be_from_weir(response: &Response) -> bool {
+    let mut found = response.status == StatusCode::TOO_MANY_REQUESTS;
+    response.fields.for_each(|name, value| {
+        found |= name.eq_ignore_ascii_case("set-cookie") && is_own_cookie(value);
+    });
+    found
 }
 
 /// The app never set them, and a cache may take any cookie for a sign of a private page.
@@ -102,17 +121,16 @@ fn forwarded_for<'a>(client: &'a str, line: &'a [u8]) -> Fate<'a> {
 /// Trailers come after a message was judged, so none may say what only a head can.
 pub(super) fn clean_trailers(trailers: &HeaderMap, terms: &HeaderTerms) -> HeaderMap {
     let dropped = Names::default().with(Name::Te, true).with(Name::Upgrade, true);
-    let edit = Edit { terms, dropped, named: &[], client: None, add: &|_| {} };
+    let edit = Edit { terms, dropped, named: &[], changes: Changes::default(), add: &|_| {} };
     Fields::Parsed(trailers).to_map(|name, _| match Name::of(name) {
         kind if !kind.is_vital() && edit.keeps(kind, name) => Fate::Kept,
         _ => Fate::Dropped,
     })
 }
 
-/// `client` is for where the app cannot see it. `Expect` is left out once Weir `has_continued` in the app's stead.
 pub(crate) fn with_request_edit<T>(
     request: &Request,
-    (client, has_continued): (Option<&str>, bool),
+    changes @ Changes { client, has_continued, .. }: Changes,
     terms: &HeaderTerms,
     act: impl FnOnce(&Edit) -> T,
 ) -> T {
@@ -136,5 +154,5 @@ pub(crate) fn with_request_edit<T>(
         }
         client.into_iter().for_each(|client| add("x-forwarded-for", &[client.as_bytes()]));
     };
-    act(&Edit { terms, dropped, named: &survey.named, client, add: &add })
+    act(&Edit { terms, dropped, named: &survey.named, changes, add: &add })
 }

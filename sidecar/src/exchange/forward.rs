@@ -2,20 +2,24 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use http::StatusCode;
 use weir_limiter::Moment;
 use weir_limiter::caller::VOUCH_HEADER;
 
-use super::edit::{Add, Edit};
+use super::edit::{Add, Edit, may_be_from_weir};
 use super::fields::Fate;
 use super::intake::INTAKE_BYTES;
 use super::problem::{Failure, Problem};
 use super::pump::{Fault, Halt};
 use super::slow::Pace;
 use super::upload::{Sending, Upload};
-use super::{Downstream, Exchange, Response, Stream, Upstream, additions, with_request_edit};
+use super::{
+    Changes, Downstream, Exchange, Response, Stream, Upstream, additions, with_request_edit,
+};
 use crate::admission::Permit;
 use crate::connection::{NEVER, Presence};
 use crate::load::Cut;
@@ -23,6 +27,8 @@ use crate::memory::Wait;
 
 /// How often a request is sent again that the app has not worked on.
 const MAX_RETRIES: u8 = 3;
+/// A half-close belongs behind the requests that wait, but a client that has gone must not hold the app.
+const PIPELINE_GRACE: Duration = Duration::from_secs(4);
 /// For one request. Any more are dropped.
 const MAX_INTERIM_RESPONSES: u8 = 100;
 
@@ -108,11 +114,17 @@ impl<'a, C: Downstream> Exchange<'a, C> {
         link: U::Link,
     ) -> Result<U::Stream, Failure> {
         let has_continued = self.upload.as_ref().is_some_and(|upload| upload.has_continued);
-        let (client, terms) =
-            (self.connection.lost_client.as_deref(), self.proxy.admission.gate.header_terms());
-        with_request_edit(self.request, (client, has_continued), &terms, |edit| {
-            upstream.send(link, self.request, edit)
-        })
+        let changes = Changes {
+            client: self.connection.lost_client.as_deref(),
+            has_continued,
+            keeps_cookies: self.proxy.has_weir_behind.load(Relaxed),
+        };
+        with_request_edit(
+            self.request,
+            changes,
+            &self.proxy.admission.gate.header_terms(),
+            |edit| upstream.send(link, self.request, edit),
+        )
     }
 
     /// A request goes again if the app never worked on it, or once if that would do no harm.
@@ -156,11 +168,15 @@ impl<'a, C: Downstream> Exchange<'a, C> {
                 }
                 _ = self.client.stream().poll_flush(context).map_err(Problem::of_client)?;
             }
-            let (wait, next) = self.review(trip, (up, down), context)?;
-            let is_due = trip.half_closed.is_some() && trip.sent.is_some() && !trip.has_hung_up;
-            if is_due && !trip.is_tunnel && !self.client.has_sent_more() {
-                upstream.half_close(app);
-                trip.has_hung_up = true;
+            let (wait, mut next) = self.review(trip, (up, down), context)?;
+            if let Some(since) = trip.half_closed.filter(|_| !trip.is_tunnel && !trip.has_hung_up) {
+                let due = if self.client.has_sent_more() { since + PIPELINE_GRACE } else { since };
+                if due > self.watch.now() {
+                    next = next.min(due);
+                } else if trip.sent.is_some() {
+                    upstream.half_close(app);
+                    trip.has_hung_up = true;
+                }
             }
             app.park(context);
             ready!(self.poll_sleep(wait, next, context))?;
@@ -235,6 +251,9 @@ impl<'a, C: Downstream> Exchange<'a, C> {
         let is_vouched = fields.get(VOUCH_HEADER.as_str()).is_some();
         let sequel =
             permit.hear(response.status, is_vouched, || fields.to_map(|_, _| Fate::Kept), now);
+        if may_be_from_weir(response) {
+            self.proxy.has_weir_behind.store(true, Relaxed);
+        }
         self.proxy.slow.note_answer(trip.began);
         self.proxy.origins.hear(self.request, fields, now);
         self.proxy.services.hear(self.call.as_deref_mut(), response);

@@ -32,7 +32,7 @@ use weir_limiter::plan::Derived;
 use weir_limiter::{Bill, Moment, Refusal};
 
 use self::cors::Origins;
-pub(crate) use self::edit::{Edit, with_request_edit};
+pub(crate) use self::edit::{Changes, Edit, with_request_edit};
 pub(crate) use self::fields::{Fate, Fields, Name, Survey, append, memory_of};
 use self::grpc::{Call, Services};
 pub(crate) use self::message::{Extent, MAX_HEAD_BYTES, Request, Response};
@@ -60,6 +60,8 @@ pub(crate) struct Proxy {
     pub(crate) checks: Vec<Arc<Prober>>,
     /// The app has shown that this port is plain HTTP.
     pub(crate) has_served: AtomicBool,
+    /// The app is a proxy in front of another sidecar, which needs Weir's cookies too.
+    has_weir_behind: AtomicBool,
     admission: Arc<Admission>,
     slow: Arc<SlowClients>,
     services: Services,
@@ -84,6 +86,7 @@ impl Proxy {
             logs: Logs::default(),
             checks: Vec::new(),
             has_served: AtomicBool::new(false),
+            has_weir_behind: AtomicBool::new(false),
         }
     }
 

@@ -15,7 +15,7 @@ use crate::codec::http1::{Decoded, Decoder};
 use crate::codec::http2::frames::Frames;
 use crate::connection::preamble::parse;
 use crate::exchange::grpc::Messages;
-use crate::exchange::{Edit, Extent, Request, with_request_edit};
+use crate::exchange::{Changes, Edit, Extent, Request, with_request_edit};
 
 static GATE: LazyLock<Gate<()>> =
     LazyLock::new(|| Gate::new(Default::default(), Seed([0; 16]), Moment::from_nanos(0)).unwrap());
@@ -65,7 +65,12 @@ pub fn request(input: &[u8]) {
         }
         let (mut out, mut room) = (Vec::new(), [EMPTY_HEADER; 300]);
         let push = |edit: &Edit| push_request(&mut out, request, edit);
-        with_request_edit(request, (Some("2001:db8::1"), false), &GATE.header_terms(), push);
+        with_request_edit(
+            request,
+            Changes { client: Some("2001:db8::1"), ..Changes::default() },
+            &GATE.header_terms(),
+            push,
+        );
         let mut strict = httparse::Request::new(&mut room);
         assert_eq!(strict.parse(&out), Ok(Status::Complete(out.len())));
         assert_plain(&out, strict.headers, request.body);

@@ -16,12 +16,15 @@ use crate::admission::Admission;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const MEASURE_USERS_EVERY: Duration = Duration::from_secs(30);
+const SHOW_TOLD_CPU: Duration = Duration::from_secs(30);
 const REMEMBER_TRAFFIC: Duration = Duration::from_secs(600);
 
 pub(crate) struct Sampler {
     pub(crate) stats: Arc<Stats>,
     admission: Arc<Admission>,
     app: Option<AppProcesses>,
+    /// When the operator last gave the app's CPU, in cores.
+    pub(crate) told_cpu: Option<(Instant, f64)>,
     node_cores: u32,
     last: Sample,
     measured_users_at: Instant,
@@ -89,6 +92,7 @@ impl Sampler {
             admission,
             stats,
             app,
+            told_cpu: None,
             node_cores: node_cores(),
             measured_users_at: Instant::now(),
             harm: Harm::default(),
@@ -111,7 +115,8 @@ impl Sampler {
         let interval = now.at - then.at;
         let cpu = (now.processes.as_ref().zip(then.processes.as_ref()))
             .map(|(now, then)| now.seconds_since(then) / interval.as_secs_f64());
-        *self.stats.app_cpu.lock() = cpu;
+        let told = self.told_cpu.filter(|(at, _)| now.at - *at < SHOW_TOLD_CPU).map(|it| it.1);
+        *self.stats.app_cpu.lock() = cpu.or(told);
 
         let asked = |(name, total): &(String, f64)| {
             let before = then.asked.iter().find(|(old, _)| old == name);

@@ -3,7 +3,11 @@
 (() => {
   const { hash } = location;
   if (!hash) return;
-  for (const link of document.links) if (link.search.includes("_weir=")) link.hash = hash;
+  for (const link of document.links) {
+    if (link.search.includes("_weir=")) link.hash = hash;
+    // A link to this very URL would only scroll.
+    if (link.href === location.href && !link.target) link.addEventListener("click", () => location.reload());
+  }
   const refresh = document.querySelector("meta[http-equiv]")?.getAttribute("content");
   const [, seconds, url] = /^(\d+); url=(.*)/.exec(refresh ?? "") ?? [];
   const go = () => location.replace(url + hash);

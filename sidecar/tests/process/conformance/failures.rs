@@ -177,6 +177,16 @@ fn a_half_close_reaches_the_app_behind_the_last_pipelined_request() {
     });
 }
 
+#[test]
+fn a_stray_byte_behind_a_request_does_not_hide_a_hang_up() {
+    on(&[Path::Plain], ROOMY, |way| {
+        let (mut client, mut app) = way.open("GET /poll", "");
+        client.send("x");
+        drop(client);
+        assert_eq!(app.try_head(), None);
+    });
+}
+
 /// In HTTP/2 each client has its own connections to the app.
 #[test]
 fn a_connection_that_a_client_has_signed_in_is_never_shared() {

@@ -38,6 +38,28 @@ fn weirs_own_cookies_are_kept_from_the_app() {
 }
 
 #[test]
+fn weirs_cookies_pass_on_to_an_app_that_has_another_sidecar_behind_it() {
+    for (status, fields) in [("200", "set-cookie weir=x"), ("429", "x-a 1")] {
+        on_every_path(|way| {
+            let (mut client, mut app) = way.open("GET /", "");
+            app.say(
+                status,
+                &format!(
+                    "{fields}{}",
+                    if way.path == Path::Http2 { "" } else { "|connection close" }
+                ),
+                "ok",
+            );
+            client.answer();
+            drop((client, app));
+            let (_client, head) =
+                (way.ask("GET /", "cookie weir=x;weir-pass=y"), way.accept().head());
+            assert_eq!(head.all("cookie"), ["weir=x;weir-pass=y"]);
+        });
+    }
+}
+
+#[test]
 fn a_response_arrives_as_sent_with_the_allowance() {
     on(&Path::ALL, "limits: [{name: each, per: [IP], rate: 5/h}]", |way| {
         let (mut client, mut app) = way.open("GET /", "");

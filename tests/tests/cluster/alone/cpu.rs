@@ -90,5 +90,11 @@ fn stand_in_metrics_retune_a_pod_that_shares_no_processes() {
     let status = shop.await_status("the cut", |status| !lacks_it(status));
     assert_eq!(status["lastCut"]["reason"], "CpuHigh");
     assert!(shop.pod("shop")["spec"]["shareProcessNamespace"].is_null());
+    let path = format!(
+        "/api/v1/namespaces/{}/pods/{}:14790/proxy/metrics",
+        shop.namespace,
+        name.as_str().unwrap()
+    );
+    assert!(shop.run(&["get", "--raw", &path]).contains("\nweir_app_cpu_cores 0."));
     shop.run(&["delete", "crd", "pods.metrics.k8s.io"]);
 }

@@ -77,7 +77,7 @@ fn doctor_tries_workloads_before_the_install_and_finds_a_silent_webhook() {
     helm_deploy(0);
     assert_says(&doctor(&shop.namespace, &[]), &["fault webhook: it does not answer"]);
     uninstall();
-    shop.roll(json!({"metadata": {"annotations": {"release": "2"}}}));
+    shop.roll(json!({"metadata": {"annotations": {"weir.dev/sidecar-memory-limit": "128Mi"}}}));
     shop.scale_to(3);
     eventually("three pods", || check(shop.addresses().len() == 3, "fewer"));
     shop.run(&["create", "quota", "all", "--hard", "limits.memory=800Mi"]);
