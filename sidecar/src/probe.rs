@@ -33,6 +33,7 @@ const MAX_BODY_BYTES: usize = 10 << 10;
 const CHECKERS: [&str; 2] = ["kube-probe/", "GoogleHC/"];
 
 type Health = Result<(), String>;
+type Checked = (Instant, Health);
 
 pub(crate) struct Prober {
     address: SocketAddr,
@@ -41,7 +42,7 @@ pub(crate) struct Prober {
     /// The sidecar's port for this one of the app's, and the addresses that the app is to see as they are.
     kubelet: Option<(u16, Vec<IpAddr>)>,
     /// For others, and for the kubelet: the app may answer the two differently.
-    last: [Arc<Mutex<Option<(Instant, Health)>>>; 2],
+    last: [Arc<Mutex<Option<Checked>>>; 2],
 }
 
 impl Prober {

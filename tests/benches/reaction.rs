@@ -8,7 +8,7 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use weir_tests::cluster::{Process, Shop, app_usage, get, kubectl};
+use weir_tests::cluster::{Process, Shop, app_usage, get, kubectl, sharing_processes};
 
 const EDITS: usize = 100;
 const FLOODS: usize = 3;
@@ -61,7 +61,7 @@ fn edit_to_enforcement() {
 
 /// The level is the mean of the last 30 s. The rate has settled once it stays within 15% of that.
 fn settling() {
-    let shop = Shop::open("settle", &[], |example| example);
+    let shop = Shop::open("settle", &[], sharing_processes);
     shop.enforce(json!({"capacity": {"perPod": "300/s"}}));
     for _ in 0..FLOODS {
         shop.await_status("the full rate", |status| status["effective"] == status["derived"]);

@@ -139,6 +139,12 @@ pub fn policy(mut spec: Value) -> Value {
     json!({"apiVersion": "weir.dev/v1alpha1", "kind": "RateLimitPolicy", "metadata": {"name": "shop"}, "spec": spec})
 }
 
+/// For [`Shop::open`]: the app shares its processes, so that its sidecar reads its CPU.
+pub fn sharing_processes(example: String) -> String {
+    let labels = "      labels: {app: shop}\n";
+    example.replace(labels, &format!("{labels}      annotations: {{weir.dev/app-cpu: enabled}}\n"))
+}
+
 /// A child process that ends with the test.
 pub struct Process {
     child: Child,

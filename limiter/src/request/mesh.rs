@@ -27,11 +27,10 @@ impl Mesh {
     }
 
     pub(super) fn is_from_trusted_proxy(&self, head: Head) -> bool {
-        let (header, account): (_, fn(&str) -> Option<(&str, &str)>) = match self.proxy.kind {
-            MeshKind::Istio => (&ISTIO_CALLER, spiffe_account),
-            MeshKind::Linkerd => (&LINKERD_CALLER, linkerd_account),
-        };
+        let is_istio = self.proxy.kind == MeshKind::Istio;
+        let header = if is_istio { &ISTIO_CALLER } else { &LINKERD_CALLER };
         let Some(line) = head.values(header).next_back() else { return self.trusted.has_anonymous };
+        let account = if is_istio { spiffe_account } else { linkerd_account };
         str::from_utf8(line).ok().and_then(account).is_some_and(|(namespace, name)| {
             self.trusted.accounts.get(namespace).is_some_and(|names| names.contains(name))
         })

@@ -3,7 +3,9 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use weir_tests::cluster::{SYSTEM, Shop, get, helm_deploy, helm_deploy_with, output, run};
+use weir_tests::cluster::{
+    SYSTEM, Shop, get, helm_deploy, helm_deploy_with, output, run, sharing_processes,
+};
 use weir_tests::programs::{Listening, free_address};
 use weir_tests::{check, eventually};
 
@@ -19,11 +21,7 @@ fn targets(namespace: &str, app: &str, port: u16) -> Vec<Value> {
 
 #[test]
 fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
-    let shop = Shop::open_alone("monitoring", &[], |example| {
-        let labels = "      labels: {app: shop}\n";
-        cheap(example)
-            .replace(labels, &format!("{labels}      annotations: {{weir.dev/app-cpu: enabled}}\n"))
-    });
+    let shop = Shop::open_alone("monitoring", &[], |example| sharing_processes(cheap(example)));
     helm_deploy_with(2, &["monitoring.dashboard=true", "networkPolicy.enabled=true"]);
     assert_eq!(run(SYSTEM, &["get", "pdb,networkpolicy", "-o", "name"]).lines().count(), 2);
     let stored = get(SYSTEM, &["configmaps", "-l", "grafana_dashboard=1"]);

@@ -110,7 +110,7 @@ fn a_killed_sidecar_comes_back_with_its_last_plan_while_the_operator_is_away() {
 
 #[test]
 fn pods_from_before_and_after_a_new_ca_sign_with_one_key() {
-    let shop = Shop::open_alone("key", &[], cheap);
+    let shop = Shop::open_alone("key", &[crate::RESTRICTED], cheap);
     shop.enforce(json!({"capacity": {"perPod": "100/s"}, "challenge": {"when": "Always"}}));
     replace_ca();
     shop.scale_to(2);

@@ -8,7 +8,7 @@ use weir_tests::cluster::{OPERATOR, RELEASE, SYSTEM, Shop, get, helm, output, ru
 use weir_tests::publisher::{Publisher, ok};
 use weir_tests::{check, eventually, redis};
 
-use super::install::{gets_a_sidecar, uninstall};
+use super::install::uninstall;
 use crate::graceful;
 
 #[test]
@@ -123,7 +123,7 @@ fn an_upgrade_from_the_release_and_a_rollback_fail_no_request_and_lose_nothing()
             part(here, &["wrlp", "shop"], "/spec/limits"),
             part(here, &["wrlp", "learned"], "/status/capacity"),
             part(here, &["wrlo", "o"], "/spec"),
-            part(here, &["wrli"], "/items/0/spec/start"),
+            part(here, &["wrli"], "/items/0/spec/record/start"),
             part(here, &["addresslist", "kept"], "/status"),
             part(SYSTEM, &["secret", OPERATOR], "/data"),
         ]
@@ -139,9 +139,9 @@ fn an_upgrade_from_the_release_and_a_rollback_fail_no_request_and_lose_nothing()
     edit("Healthy");
     assert_eq!((served(), stored()), ([0, 0], before.clone()), "with new sidecars");
     helm(&["rollback", RELEASE]);
+    roll_to("released");
     edit("Healthy");
     assert_eq!((served(), stored()), ([0, 0], before), "after the rollback");
-    assert!(gets_a_sidecar(&shop)());
     let seen = Vec::from_iter(load.take(began.elapsed().as_secs() as usize - 1));
     println!("{:?} served, refused and failed", sum(&seen));
     assert!(matches!(sum(&seen), (1000.., 0, 0)), "{seen:?}");
