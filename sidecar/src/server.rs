@@ -191,17 +191,25 @@ impl Server {
         // A private address may be that of an ingress which the policy does not name.
         let mut is_lost =
             !dial.keeps_peer() && !terms.is_trusted_proxy && !is_private_address(peer);
+        let mut is_lost_proxy = false;
         if let Some(client) = preamble.source.filter(|_| terms.is_trusted_proxy) {
             peer = client.to_canonical();
             let own = self.admission.gate.peer_terms(peer);
             if !self.may_connect(&watch.seat, &own, peer) {
                 return;
             }
-            is_lost = !own.is_trusted_proxy;
+            (is_lost, is_lost_proxy) = (true, own.is_trusted_proxy);
         }
         let (lost_client, lifecycle) = (is_lost.then(|| peer.to_string()), self.lifecycle.clone());
-        let connection =
-            Connection { peer, lost_client, dial, terms, lifecycle, is_only_for_probes };
+        let connection = Connection {
+            peer,
+            lost_client,
+            is_lost_proxy,
+            dial,
+            terms,
+            lifecycle,
+            is_only_for_probes,
+        };
         if preamble.is_http2 {
             Box::pin(downstream::http2::serve(port.proxy.clone(), connection, socket, &mut watch))
                 .await;

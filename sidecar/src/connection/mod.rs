@@ -33,8 +33,10 @@ pub(crate) struct Lifecycle {
 pub(crate) struct Connection {
     /// The socket's peer, or the one that a trusted PROXY header names.
     pub(crate) peer: IpAddr,
-    /// That, as text, if it is a client whose address the app cannot see and no proxy has named.
+    /// That, as text, if it is for Weir to name to the app.
     pub(crate) lost_client: Option<String>,
+    /// A PROXY header named it, and it is a trusted proxy too: what it says of its own client stands.
+    pub(crate) is_lost_proxy: bool,
     pub(crate) dial: Dial,
     /// As they stood when it was accepted.
     pub(crate) terms: PeerTerms,

@@ -71,6 +71,12 @@ impl<'a> Edit<'a> {
     }
 }
 
+pub(super) fn names_client(request: &Request, terms: &HeaderTerms) -> bool {
+    let mut found = request.fields.get("forwarded").is_some();
+    request.fields.for_each(|name, _| found |= terms.names_client(name));
+    found
+}
+
 /// A sidecar sets its cookie, or refuses with a puzzle whose solution is one.
 pub(super) fn may_be_from_weir(response: &Response) -> bool {
     let mut found = response.status == StatusCode::TOO_MANY_REQUESTS;

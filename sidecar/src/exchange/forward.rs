@@ -10,7 +10,7 @@ use http::StatusCode;
 use weir_limiter::Moment;
 use weir_limiter::caller::VOUCH_HEADER;
 
-use super::edit::{Add, Edit, may_be_from_weir};
+use super::edit::{Add, Edit, may_be_from_weir, names_client};
 use super::fields::Fate;
 use super::intake::INTAKE_BYTES;
 use super::problem::{Failure, Problem};
@@ -114,17 +114,16 @@ impl<'a, C: Downstream> Exchange<'a, C> {
         link: U::Link,
     ) -> Result<U::Stream, Failure> {
         let has_continued = self.upload.as_ref().is_some_and(|upload| upload.has_continued);
+        let terms = self.proxy.admission.gate.header_terms();
+        let is_named = || self.connection.is_lost_proxy && names_client(self.request, &terms);
         let changes = Changes {
-            client: self.connection.lost_client.as_deref(),
+            client: self.connection.lost_client.as_deref().filter(|_| !is_named()),
             has_continued,
             keeps_cookies: self.proxy.has_weir_behind.load(Relaxed),
         };
-        with_request_edit(
-            self.request,
-            changes,
-            &self.proxy.admission.gate.header_terms(),
-            |edit| upstream.send(link, self.request, edit),
-        )
+        with_request_edit(self.request, changes, &terms, |edit| {
+            upstream.send(link, self.request, edit)
+        })
     }
 
     /// A request goes again if the app never worked on it, or once if that would do no harm.

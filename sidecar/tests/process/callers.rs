@@ -118,6 +118,21 @@ fn as_the_first_proxy_it_replaces_each_header_that_names_the_client_and_no_other
 }
 
 #[test]
+fn a_trusted_proxy_behind_a_proxy_header_is_named_only_if_it_names_nobody() {
+    let client = "trustedProxies: [127.0.0.1, 11.0.0.1], proxyProtocol: Required";
+    let (sidecar, app) = Sidecar::with_app(&format!("{ROOMY}\nclient: {{{client}}}"));
+    for (field, expected) in [
+        ("X-Other: 1", Some("11.0.0.1")),
+        ("X-Forwarded-For: 192.0.2.1", Some("192.0.2.1")),
+        ("X-Real-IP: 192.0.2.1", None),
+    ] {
+        let _client =
+            sidecar.send(&format!("PROXY TCP4 11.0.0.1 10.0.0.1 50001 80\r\n{}", with(field)));
+        assert_eq!(header(&app.accept().head(), "x-forwarded-for"), expected);
+    }
+}
+
+#[test]
 fn private_trailers_are_shown_to_neither_side_however_they_are_split() {
     let trailers = "0\r\nWeir-Vouch: true\r\nSum: 1\r\n\r\n";
     let chunked = "Trailer: Weir-Vouch, Sum\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n";

@@ -97,7 +97,8 @@ fn probes_and_hooks_ask_what_the_kubelet_would_while_the_limits_are_spent() {
             } else {
                 "200 OK"
             };
-            _ = sender.send(target.replace("%22", "\""));
+            let peer = client.peer_addr().unwrap().ip();
+            _ = sender.send((target.replace("%22", "\""), peer));
             _ = write!(
                 client,
                 "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
@@ -125,7 +126,8 @@ fn probes_and_hooks_ask_what_the_kubelet_would_while_the_limits_are_spent() {
         std::collections::BTreeSet::from_iter(asked.into_iter().chain(seen.try_iter()))
     };
     let by_kubelet = asked("bare", json!({"labels": {"weir.dev/inject": "disabled"}}));
-    assert_eq!(Vec::from_iter(&by_kubelet), ["/a/next", "/a/start?q=\"x\"", "/bye"]);
+    let targets = Vec::from_iter(by_kubelet.iter().map(|(target, _)| target));
+    assert_eq!(targets, ["/a/next", "/a/start?q=\"x\"", "/bye"]);
     assert_eq!(asked("rewritten", json!({})), by_kubelet);
     assert_eq!(
         asked("kept", json!({"annotations": {"weir.dev/readiness-probe": "Keep"}})),
