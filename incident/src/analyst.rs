@@ -156,13 +156,13 @@ impl Analyst {
             return;
         }
         for host in self.names.values().map(|(it, _)| it).filter(is_host) {
-            let id = host.id();
-            let requests = flood.requests.iter().enumerate();
+            if signature.hosts.len() >= MAX_HOSTS || signature.hosts.contains(&host.value) {
+                continue;
+            }
+            let (id, requests) = (host.id(), flood.requests.iter().enumerate());
             let count =
                 requests.filter(|(index, ids)| matches.has(*index) && ids.contains(&id)).count();
-            let is_new =
-                signature.hosts.len() < MAX_HOSTS && !signature.hosts.contains(&host.value);
-            if is_new && count as f64 > LEAST_ALONE * matches.count() as f64 {
+            if count as f64 > LEAST_ALONE * matches.count() as f64 {
                 signature.hosts.push(host.value.clone());
             }
         }

@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashMapExt};
 use weir_limiter::insight::AttributeKind;
 
 use crate::Condition;
+use crate::analyst::MOST_USERS;
 use crate::users::Visitor;
 
 const MAX_CONDITIONS: usize = 3;
@@ -255,12 +256,9 @@ impl Search<'_> {
             }
             let matches = so_far.and(own);
             let together = matches.contexts.or(&self.rest.hit);
-            let hit = evidence
-                .users_hit(&together, (crate::analyst::MOST_USERS * users) as usize + 1)
-                as f64;
+            let hit = evidence.users_hit(&together, (MOST_USERS * users) as usize + 1) as f64;
             // A sample can miss users, so its count has a margin.
-            let is_safe = hit + hit.sqrt() + 1.0 + self.rest.doubt
-                <= crate::analyst::MOST_USERS * users
+            let is_safe = hit + hit.sqrt() + 1.0 + self.rest.doubt <= MOST_USERS * users
                 && evidence.people_share(&matches) < MOST_PEOPLE;
             self.chosen.push(index);
             let worth =

@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_limiter::insight::{Attribute, AttributeKind};
 
+use crate::analyst::MOST_USERS;
+
 /// These differ between a page, its reload and its assets.
 const VARYING: [&str; 9] = [
     "accept",
@@ -165,7 +167,7 @@ impl Signature {
 
     /// Users may have come to match it since it was named.
     pub fn check_safety(&self) -> Result<(), String> {
-        if self.users <= crate::analyst::MOST_USERS {
+        if self.users <= MOST_USERS {
             Ok(())
         } else {
             Err(format!("it has come to match {} of users", percent(self.users)))

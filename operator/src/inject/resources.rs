@@ -324,7 +324,8 @@ pub(super) fn fit(
     let mut resources = json!({});
     let room = Room::of(spec, Resource::Storage, Wish::default(), surroundings);
     // The kubelet takes a pod whose only limit of storage is zero to be over it.
-    let [request, limit] = [0, 1].map(|at| room.defaults[at].and(room.waive(room.defaults)[at]));
+    let waived = room.waive(room.defaults);
+    let [request, limit] = [0, 1].map(|at| room.defaults[at].and(waived[at]));
     for (bound, given, ceiling) in
         [("requests", request, room.request), ("limits", limit, room.limit)]
     {

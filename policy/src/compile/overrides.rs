@@ -16,11 +16,6 @@ const MAX_NETWORKS: usize = 50_000;
 
 /// Reads the spec, and checks all that does not depend on the policy.
 pub fn read_override(spec: &Value) -> Result<RateLimitOverrideSpec> {
-    Ok(read_amendment(spec)?.0)
-}
-
-/// With what it comes to for a policy that has all that it names.
-fn read_amendment(spec: &Value) -> Result<(RateLimitOverrideSpec, Amendment)> {
     let spec = RateLimitOverrideSpec::read(spec.clone()).map_err(|error| error.within("spec"))?;
     let matches = spec
         .limits
@@ -33,11 +28,9 @@ fn read_amendment(spec: &Value) -> Result<(RateLimitOverrideSpec, Amendment)> {
         membership: Membership::KeysFrom(String::new()),
     };
     let session = Some(Session::Header(String::new()));
-    let alone = amendment(
-        &spec,
-        &Client { session, tiers: named.map(tier).collect(), ..Client::default() },
-    )?;
-    Ok((spec, alone))
+    // It must fit a policy that has all that it names.
+    amendment(&spec, &Client { session, tiers: named.map(tier).collect(), ..Client::default() })?;
+    Ok(spec)
 }
 
 /// On an error the plan is left as it was.

@@ -250,7 +250,7 @@ impl<'a, C: Downstream> Exchange<'a, C> {
         let is_vouched = fields.get(VOUCH_HEADER.as_str()).is_some();
         let sequel =
             permit.hear(response.status, is_vouched, || fields.to_map(|_, _| Fate::Kept), now);
-        if may_be_from_weir(response) {
+        if !self.proxy.has_weir_behind.load(Relaxed) && may_be_from_weir(response) {
             self.proxy.has_weir_behind.store(true, Relaxed);
         }
         self.proxy.slow.note_answer(trip.began);
