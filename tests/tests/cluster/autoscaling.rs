@@ -1,7 +1,7 @@
 //! The real HorizontalPodAutoscaler, on the operator's external metrics API.
 
 use serde_json::{Value, json};
-use weir_tests::cluster::{OPERATOR, SYSTEM, Shop, get, kubectl, output, sum};
+use weir_tests::cluster::{OPERATOR, SYSTEM, Shop, get, kubectl, output, sharing_processes, sum};
 use weir_tests::{check, eventually};
 
 use crate::graceful;
@@ -12,7 +12,8 @@ fn replicas(shop: &Shop) -> u64 {
 
 #[test]
 fn real_users_add_pods_a_botnet_adds_one_at_most_and_both_are_given_back() {
-    let shop = Shop::open("hpa", &[], graceful);
+    // With no metrics API here, CPU feedback and its advice need shared processes.
+    let shop = Shop::open("hpa", &[], |example| sharing_processes(graceful(example)));
     shop.enforce(
         json!({"capacity": {"perPod": "100/s"}, "client": {"trustedProxies": ["0.0.0.0/0"]}}),
     );

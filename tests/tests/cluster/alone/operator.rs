@@ -6,7 +6,7 @@ use serde_json::json;
 use weir_operator::tls::Authority;
 use weir_tests::cluster::{
     OPERATOR, RELEASE, SYSTEM, Shop, app_usage, get, helm, helm_deploy, helm_deploy_with, leader,
-    output, run, sum,
+    output, run, sharing_processes, sum,
 };
 use weir_tests::{check, eventually};
 
@@ -77,7 +77,8 @@ fn an_upgrade_a_new_ca_and_an_uninstall_cost_no_traffic() {
 
 #[test]
 fn a_killed_sidecar_comes_back_with_its_last_plan_while_the_operator_is_away() {
-    let shop = Shop::open_alone("killed", &[], cheap);
+    // The killer must see the sidecar's process.
+    let shop = Shop::open_alone("killed", &[], |example| sharing_processes(cheap(example)));
     // The pod began with no policy, so only its cache can have this one.
     shop.enforce(json!({"capacity": {"perPod": "100/s"}}));
     helm_deploy(0);
