@@ -26,7 +26,7 @@
 //!     }
 //!     chain guard {
 //!         type filter hook postrouting priority 101
-//!         oif != lo meta skuid 14700 tcp dport 14700 drop
+//!         oif != lo tcp dport 14700 meta skuid 14700 ct direction original drop
 //!         oif != lo tcp dport 14700 STRAY drop    # invalid to conntrack, or new with no SYN
 //!         oif != lo tcp sport 8080 STRAY drop
 //!     }
@@ -48,8 +48,8 @@ use tracing::error;
 use weir_protocol::bootstrap::{Bootstrap, ISTIO_SOURCES, Mesh, ProtectedPort, SIDECAR_USER};
 
 use self::nftables::{
-    Chain, Family, Hook, Meta, Steps, dialled_port, discard, from_address, from_port, redirect_to,
-    strays, to_port,
+    Chain, Family, Hook, Meta, Steps, dialled_port, discard, from_address, from_dialler, from_port,
+    redirect_to, strays, to_port,
 };
 
 /// Istio's marks: of its proxy's sockets, and of packets that TPROXY has given to it.
@@ -120,7 +120,9 @@ fn from_mesh(port: &ProtectedPort, mesh: Option<Mesh>) -> [Steps; 2] {
 fn guard(port: &ProtectedPort) -> impl Iterator<Item = Steps> {
     let ends = [to_port(port.sidecar), from_port(port.app)];
     let strays = ends.into_iter().flat_map(|end| strays().map(|stray| [end.clone(), stray]));
-    (strays.chain([[to_port(port.sidecar), Meta::User.is(SIDECAR_USER)]]))
+    // A reply may have this port too: a caller behind NAT can come from any.
+    let dialled = [Meta::User.is(SIDECAR_USER), from_dialler()].concat();
+    (strays.chain([[to_port(port.sidecar), dialled]]))
         .map(|what| [Meta::OutputInterface.is_not(LOOPBACK), what.concat(), discard()].concat())
 }
 

@@ -48,9 +48,13 @@ fn empty_pod(shop: &Shop, name: &str, app: &Value, more: &Value) -> Value {
 }
 
 fn connect(from: IpAddr, to: SocketAddr) -> std::io::Result<TcpStream> {
+    connect_from((from, 0).into(), to)
+}
+
+fn connect_from(from: SocketAddr, to: SocketAddr) -> std::io::Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(to), Type::STREAM, None)?;
-    socket.bind(&SocketAddr::new(from, 0).into())?;
-    socket.connect(&to.into())?;
+    socket.bind(&from.into())?;
+    socket.connect_timeout(&to.into(), Duration::from_secs(30))?;
     socket.set_read_timeout(Some(Duration::from_secs(30)))?;
     Ok(socket.into())
 }

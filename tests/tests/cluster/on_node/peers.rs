@@ -10,7 +10,7 @@ use weir_tests::node::{in_pod, on_node, process_of_container};
 use weir_tests::{check, eventually};
 
 use super::witness::Witness;
-use super::{OUTSIDE, address, connect, empty_pod};
+use super::{OUTSIDE, address, connect, connect_from, empty_pod};
 use crate::doctor::{assert_says, doctor};
 use crate::{RESTRICTED, cheap};
 
@@ -18,7 +18,11 @@ const FORGED: &str = "GET / HTTP/1.1\r\nHost: shop\r\nX-Forwarded-For: 10.1.1.1\
 
 /// What the app says that it saw, and the connection, which is still open.
 fn call(from: IpAddr, to: SocketAddr) -> std::io::Result<(String, TcpStream)> {
-    let mut input = BufReader::new(connect(from, to)?);
+    ask(connect(from, to)?)
+}
+
+fn ask(socket: TcpStream) -> std::io::Result<(String, TcpStream)> {
+    let mut input = BufReader::new(socket);
     input.get_mut().write_all(FORGED.as_bytes())?;
     let (mut seen, mut lines) = (String::new(), input.by_ref().lines());
     while !seen.to_lowercase().contains("x-forwarded-for") {
@@ -56,6 +60,12 @@ fn callers_keep_their_address_with_no_egress_and_nothing_that_is_meant_for_the_a
             "{seen}"
         );
         assert!(call(from.parse().unwrap(), (to.ip(), 14700).into()).is_err());
+        // NAT can give a caller any port, also one that the rules of capture name.
+        for port in [7000, 14700, 14790] {
+            let socket = connect_from(SocketAddr::new(from.parse().unwrap(), port), to);
+            let seen = socket.and_then(ask).unwrap_or_else(|error| panic!("{port}: {error}")).0;
+            assert!(seen.contains(&format!("from {from} to")), "{seen}");
+        }
     }
 
     let callers = (0..400).map(|n| IpAddr::from(Ipv4Addr::from_bits(0xc612_0100 + n)));
