@@ -50,6 +50,9 @@ pub struct Bootstrap {
     /// It has no volume at [`CACHE_DIRECTORY`].
     #[serde(default)]
     pub shares_cache: bool,
+    /// The path on the admin port that the sidecar's `preStop` hook asks for. It holds a secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pre_stop_path: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
-use crate::admin::Admin;
+use crate::admin::{Admin, PreStop};
 use crate::admission::Admission;
 use crate::connection::Inlet;
 use crate::control;
@@ -125,7 +125,8 @@ impl Sidecar {
         if let Some(listener) = admin {
             info!(admin = %listener.address, "serving /metrics, /ready and /live");
             let (handle, draining) = (requests.handle().clone(), draining.clone());
-            let admin = Admin::new((admission, stats, budget), probers, handle, draining);
+            let pre_stop = pod.pre_stop_path.map(|path| PreStop { path, server });
+            let admin = Admin::new((admission, stats, budget), probers, pre_stop, handle, draining);
             chores.spawn(admin.serve(listener));
         }
         chores.spawn(control);

@@ -208,6 +208,7 @@ fn pod_config(pod: Bootstrap, threads: NonZeroUsize) -> Result<Config> {
                 redirect,
                 guessed: pod.guessed,
                 kubelet: Some(network::node_addresses()),
+                pre_stop_path: pod.pre_stop_path,
             },
         })),
         secrets: Some(bootstrap::SECRET_DIRECTORY.into()),

@@ -61,6 +61,8 @@ pub struct InPod {
     pub guessed: Vec<u16>,
     /// Where the kubelet's probes come from. With these, the sidecar looks for traffic that goes around it.
     pub kubelet: Option<Vec<IpAddr>>,
+    /// Asked for on the admin port when the pod is deleted.
+    pub pre_stop_path: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]

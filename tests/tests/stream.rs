@@ -1,6 +1,8 @@
 //! Real sidecars on the real control stream, on loopback.
 #![allow(clippy::unwrap_used)]
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::num::NonZeroUsize;
 
 use serde_json::json;
@@ -35,7 +37,7 @@ fn start(link: OperatorLink) -> Sidecar {
     Sidecar::start(Config {
         secrets: None,
         forwards: vec![Forward { listen: unused, upstream: unused }],
-        admin: None,
+        admin: Some(unused),
         threads: NonZeroUsize::MIN,
         source: Source::Operator(link.into()),
         app: None,
@@ -94,4 +96,26 @@ async fn neither_side_talks_to_a_stranger() {
     let error =
         Connector::new(&elsewhere).unwrap().connect(&elsewhere.address).await.err().unwrap();
     assert!(error.to_string().contains("invalid peer certificate"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_the_pods_own_hook_ends_keep_alive_and_it_needs_no_operator() {
+    let (operator, directory) = (operator().await, tempfile::tempdir().unwrap());
+    operator.role.send_replace(Role::Follower(None));
+    let mut link = operator.add_pod("a", labels(), None, directory.path()).unwrap();
+    link.pod.pre_stop_path = Some("/pre-stop/secret".into());
+    let sidecar = start(link);
+    let head = |to: SocketAddr, path: &str| {
+        let mut socket = TcpStream::connect(to).unwrap();
+        write!(socket, "GET {path} HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+        let lines = BufReader::new(socket).lines().map(Result::unwrap);
+        Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\n")
+    };
+    let is_closing = || head(sidecar.addresses()[0], "/").contains("connection: close");
+    let admin = sidecar.admin_address().unwrap();
+
+    assert!(head(admin, "/pre-stop/guess").starts_with("HTTP/1.1 404"));
+    assert!(!is_closing());
+    assert!(head(admin, "/pre-stop/secret").starts_with("HTTP/1.1 200"));
+    assert!(is_closing());
 }

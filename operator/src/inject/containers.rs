@@ -105,6 +105,8 @@ pub(super) fn init_containers(
         ],
         "startupProbe": probe("/ready", 1, 60),
         "livenessProbe": probe("/live", 10, 6),
+        // The kubelet runs it when the pod is deleted. SIGTERM comes only once the app has gone.
+        "lifecycle": {"preStop": {"httpGet": {"path": pod.pre_stop_path, "port": pod.admin_port}}},
     });
     let mut sidecar = container(SIDECAR_NAME, "pod", native_sidecar);
     let cache = json!({"name": "weir-cache", "mountPath": bootstrap::CACHE_DIRECTORY});
@@ -119,7 +121,7 @@ pub(super) fn init_containers(
             "restartPolicy": "Always",
             "env": [settings, node("status.hostIPs")],
             "volumeMounts": [mount],
-                        "securityContext": as_root(&["BPF", "NET_ADMIN", "PERFMON"]),
+            "securityContext": as_root(&["BPF", "NET_ADMIN", "PERFMON"]),
         });
         let mut keeper = container(KERNEL_NAME, "kernel", rest);
         keeper["resources"] = sizes.keeper.clone();

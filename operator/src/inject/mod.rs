@@ -279,6 +279,7 @@ fn with_sidecar(mut pod: Value, context: &Context) -> Result<Value, String> {
         mesh,
         guessed,
         shares_cache,
+        pre_stop_path: Some(format!("/pre-stop/{}", context.nonce)),
     };
     let mut ours = containers::init_containers(&bootstrap, &sizes, &added, context);
     // OpenShift's `anyuid` refuses any profile. Where one is required, it has given the pod one.

@@ -1,4 +1,4 @@
-//! The admin port: metrics, the sidecar's own health, and the app's probes.
+//! The admin port: metrics, the sidecar's own health and hook, and the app's probes.
 
 mod inspect;
 mod metrics;
@@ -28,11 +28,18 @@ use crate::listener::Listener;
 use crate::load::Stats;
 use crate::memory::Budget;
 use crate::probe::Prober;
+use crate::server::Server;
 
 /// Past this the oldest connection is closed, so that squatters cannot lock the kubelet out.
 const MAX_CONNECTIONS: usize = 128;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// The kubelet's word that the pod is being deleted. It comes with or without an operator.
+pub(crate) struct PreStop {
+    pub(crate) path: String,
+    pub(crate) server: Arc<Server>,
+}
 
 pub(crate) struct Admin {
     admission: Arc<Admission>,
@@ -40,6 +47,7 @@ pub(crate) struct Admin {
     registry: Registry,
     /// By their paths.
     probers: HashMap<String, Arc<Prober>>,
+    pre_stop: Option<PreStop>,
     /// The runtime that serves requests.
     requests: Handle,
     draining: CancellationToken,
@@ -49,6 +57,7 @@ impl Admin {
     pub(crate) fn new(
         (admission, stats, budget): (Arc<Admission>, Arc<Stats>, Arc<Budget>),
         probers: Vec<Arc<Prober>>,
+        pre_stop: Option<PreStop>,
         requests: Handle,
         draining: CancellationToken,
     ) -> Self {
@@ -60,7 +69,7 @@ impl Admin {
         }));
         let probers =
             probers.into_iter().enumerate().map(|(index, it)| (it.probe.path(index), it)).collect();
-        Self { admission, stats, registry, probers, requests, draining }
+        Self { admission, stats, registry, probers, pre_stop, requests, draining }
     }
 
     pub(crate) async fn serve(self, mut listener: Listener) {
@@ -89,7 +98,10 @@ impl Admin {
 
     async fn answer(&self, request: &Request<Incoming>, peer: IpAddr) -> Response<Full<Bytes>> {
         let path = request.uri().path();
-
+        if let Some(hook) = self.pre_stop.as_ref().filter(|hook| hook.path == path) {
+            hook.server.retire();
+            return text(StatusCode::OK, "ok");
+        }
         let health = match (path, self.probers.get(path)) {
             (_, Some(prober)) => prober.check(peer).await,
             ("/ready", _) if self.draining.is_cancelled() => Err("draining".into()),

@@ -1,4 +1,4 @@
-//! From the last release under load, and back, with what it has stored. It needs the throwaway node.
+//! From the last release and back, under load, with what it has stored. It needs the throwaway node.
 
 use std::net::SocketAddr;
 use std::time::Instant;
@@ -12,7 +12,7 @@ use super::install::uninstall;
 use crate::graceful;
 
 #[test]
-fn an_upgrade_from_the_release_fails_no_request_and_neither_it_nor_a_rollback_loses_data() {
+fn an_upgrade_from_the_release_and_a_rollback_fail_no_request_and_lose_nothing() {
     let shop = Shop::open_alone("released", &[], graceful);
     let (folder, node) =
         (tempfile::tempdir().unwrap(), shop.pod("shop")["status"]["hostIP"].take());
@@ -138,14 +138,13 @@ fn an_upgrade_from_the_release_fails_no_request_and_neither_it_nor_a_rollback_lo
     roll_to("test");
     edit("Healthy");
     assert_eq!((served(), stored()), ([0, 0], before.clone()), "with new sidecars");
-    let seen = Vec::from_iter(load.take((began.elapsed().as_secs() as usize).max(21)));
-    println!("{:?} served, refused and failed", sum(&seen));
-    assert!(matches!(sum(&seen), (1000.., 0, 0)), "{seen:?}");
-
     helm(&["rollback", RELEASE]);
     roll_to("released");
     edit("Healthy");
     assert_eq!((served(), stored()), ([0, 0], before), "after the rollback");
+    let seen = Vec::from_iter(load.take(began.elapsed().as_secs() as usize - 1));
+    println!("{:?} served, refused and failed", sum(&seen));
+    assert!(matches!(sum(&seen), (1000.., 0, 0)), "{seen:?}");
     shop.run(&["delete", "addresslist", "kept"]);
     weir_tests::cluster::helm_deploy(2);
 }
