@@ -16,6 +16,11 @@ const HOSTS: [&str; 2] = ["shop.localhost", "news.localhost"];
 const PAGE: &str = "/app/?tab=2";
 const FRAGMENT: &str = "#/orders/42";
 const CHALLENGE: &str = "capacity: {perPod: 10000/s}, challenge: {when: Always}";
+/// An ingress that adds one of these removes Weir's own policy.
+const REPLACING: [&str; 2] = [
+    "Content-Security-Policy: frame-ancestors 'none'\r\nX-Frame-Options: DENY\r\n",
+    "Content-Security-Policy: default-src 'self'; frame-src 'none'\r\n",
+];
 /// The script of the app's page.
 const REPORT: &str = "addEventListener('load', () => requestAnimationFrame(() => \
     fetch('/seen?' + encodeURIComponent(location.hash) + '&scrolled=' + (scrollY > 0))))";
@@ -98,7 +103,11 @@ impl Browser {
                     if target.contains("_weir=2") {
                         _ = told.send(head.clone());
                     }
-                    ask(inside, head).replacen("\r\n", &format!("\r\n{added}"), 1)
+                    let mut answer = ask(inside, head);
+                    if REPLACING.contains(&added) {
+                        answer = answer.replace("content-security-policy:", "x-removed:");
+                    }
+                    answer.replacen("\r\n", &format!("\r\n{added}"), 1)
                 }
                 _ => {
                     _ = told.send(head);
@@ -138,6 +147,8 @@ impl Browser {
             ((ROOMY, ""), other, true, foreign.clone()),
             ((FULL, ""), other, true, foreign.clone()),
             ((FULL, HARDENED), other, true, foreign.clone()),
+            ((FULL, REPLACING[0]), other, true, foreign.clone()),
+            ((CHALLENGE, REPLACING[1]), other, true, foreign.clone()),
             ((CHALLENGE, ""), other, true, foreign),
             ((FULL, ""), own, true, format!("same-origin, cookie true, {whole}")),
             ((FULL, ""), other, false, "cross-site, cookie false, /seen?no-script".into()),
