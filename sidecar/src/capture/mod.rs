@@ -5,7 +5,8 @@
 //! then sent to the sidecar. Ambient mode can be turned on under a running pod, so every pod is ready for it.
 //!
 //! The sidecar has no capability. It dials its caller's address on its own port, from the address
-//! that was called, and two rules turn that around. For each family, this is the equal of:
+//! that was called, and two rules turn that around. `OWN` picks out those calls:
+//! `meta skuid 14700 meta priority 6`. For each family, this is the equal of:
 //!
 //! ```text
 //! table inet weir {
@@ -15,18 +16,18 @@
 //!     }
 //!     chain output {
 //!         type nat hook output priority -101
-//!         meta skuid 14700 tcp dport 14700 dnat to ip saddr:8080
+//!         OWN tcp dport 14700 dnat to ip saddr:8080
 //!         oif lo meta mark 0x539 tcp dport 8080 dnat to :14700       # Istio's ambient mode
 //!         oif lo ip saddr 127.0.0.6 tcp dport 8080 dnat to :14700    # with Istio's sidecar
 //!         oif lo meta skuid 2102 tcp dport 8080 dnat to :14700       # with Linkerd's
 //!     }
 //!     chain postrouting {
 //!         type nat hook postrouting priority 99
-//!         meta skuid 14700 ct original proto-dst 14700 snat to ct original daddr
+//!         OWN ct original proto-dst 14700 snat to ct original daddr
 //!     }
 //!     chain guard {
 //!         type filter hook postrouting priority 101
-//!         oif != lo tcp dport 14700 meta skuid 14700 ct direction original drop
+//!         oif != lo tcp dport 14700 OWN drop
 //!         oif != lo tcp dport 14700 STRAY drop    # invalid to conntrack, or new with no SYN
 //!         oif != lo tcp sport 8080 STRAY drop
 //!     }
@@ -43,14 +44,17 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
+use nix::sys::socket::setsockopt;
+use nix::sys::socket::sockopt::Priority;
 use socket2::{Domain, SockRef, Socket, Type};
 use tracing::error;
 use weir_protocol::bootstrap::{Bootstrap, ISTIO_SOURCES, Mesh, ProtectedPort, SIDECAR_USER};
 
 use self::nftables::{
-    Chain, Family, Hook, Meta, Steps, dialled_port, discard, from_address, from_dialler, from_port,
-    redirect_to, strays, to_port,
+    Chain, Family, Hook, Meta, Steps, dialled_port, discard, from_address, from_port, redirect_to,
+    strays, to_port,
 };
+use crate::connection::TURN_AROUND;
 
 /// Istio's marks: of its proxy's sockets, and of packets that TPROXY has given to it.
 const ISTIO_MARK: u32 = 0x539;
@@ -65,7 +69,7 @@ pub(crate) fn redirect(pod: &Bootstrap) {
     let pairs = Vec::from_iter(pairs.chain([(pod.admin_port, pod.admin_port)]));
     let for_each_dial = |rule: fn(Family, u16, u16) -> [Steps; 2]| {
         let own = move |family: Family, (port, app)| {
-            [family.holds(), Meta::User.is(SIDECAR_USER), rule(family, port, app).concat()].concat()
+            [family.holds(), is_call_to_app(), rule(family, port, app).concat()].concat()
         };
         pairs.iter().flat_map(move |pair| Family::ALL.map(|family| own(family, *pair)))
     };
@@ -97,6 +101,11 @@ pub(crate) fn redirect(pod: &Bootstrap) {
     }
 }
 
+/// The port does not tell: a caller behind NAT can come from any, and Redis can listen on any.
+fn is_call_to_app() -> Steps {
+    [Meta::User.is(SIDECAR_USER), Meta::Priority.is(TURN_AROUND.into())].concat()
+}
+
 fn inbound(port: &ProtectedPort) -> Steps {
     let unmarked = [ISTIO_MARK, ISTIO_TPROXY_MARK].map(|mark| Meta::Mark.is_not(mark));
     [unmarked.concat(), to_port(port.app), redirect_to(port.sidecar)].concat()
@@ -120,9 +129,7 @@ fn from_mesh(port: &ProtectedPort, mesh: Option<Mesh>) -> [Steps; 2] {
 fn guard(port: &ProtectedPort) -> impl Iterator<Item = Steps> {
     let ends = [to_port(port.sidecar), from_port(port.app)];
     let strays = ends.into_iter().flat_map(|end| strays().map(|stray| [end.clone(), stray]));
-    // A reply may have this port too: a caller behind NAT can come from any.
-    let dialled = [Meta::User.is(SIDECAR_USER), from_dialler()].concat();
-    (strays.chain([[to_port(port.sidecar), dialled]]))
+    (strays.chain([[to_port(port.sidecar), is_call_to_app()]]))
         .map(|what| [Meta::OutputInterface.is_not(LOOPBACK), what.concat(), discard()].concat())
 }
 
@@ -136,6 +143,7 @@ pub(crate) fn prove(admin: SocketAddr) -> io::Result<()> {
     let listener = TcpListener::bind(admin)?;
     SockRef::from(&listener).set_read_timeout(Some(PROOF_TIME))?;
     let socket = Socket::new(Domain::for_address(admin), Type::STREAM, None)?;
+    setsockopt(&socket, Priority, &TURN_AROUND.into())?;
     socket.bind(&SocketAddr::new(admin.ip(), 0).into())?;
     socket.connect_timeout(&SocketAddr::new(caller, admin.port()).into(), PROOF_TIME)?;
     // The kubelet may have called first.

@@ -27,9 +27,7 @@ const META_PROTOCOL: u32 = 16;
 const NETWORK_HEADER: u32 = 1;
 const TRANSPORT_HEADER: u32 = 2;
 const CONNECTION_STATE: u32 = 0;
-const CONNECTION_DIRECTION: u32 = 1;
 const CONNECTION_PORT: u32 = 12;
-const ORIGINAL: u8 = 0;
 const INVALID: u32 = 1;
 const NEW: u32 = 8;
 const TCP_SYN: u8 = 2;
@@ -56,6 +54,7 @@ pub(super) struct Chain {
 
 #[derive(Clone, Copy)]
 pub(super) enum Meta {
+    Priority = 2,
     Mark = 3,
     OutputInterface = 5,
     User = 10,
@@ -143,15 +142,12 @@ pub(super) fn dialled_port(port: u16) -> Steps {
     has_port(original(CONNECTION_PORT), port)
 }
 
-/// `ct direction original`
-pub(super) fn from_dialler() -> Steps {
-    [connection(CONNECTION_DIRECTION), compare(true, &[ORIGINAL])].concat()
-}
-
 /// `ct state invalid`, and `ct state new tcp flags & syn == 0`: of a connection that NAT has forgotten.
 pub(super) fn strays() -> [Steps; 2] {
-    let has =
-        |state: u32| [connection(CONNECTION_STATE), compare(true, &state.to_ne_bytes())].concat();
+    let has = |state: u32| {
+        let load = expression("ct", &[number(1, REGISTER), number(2, CONNECTION_STATE)]);
+        [load, compare(true, &state.to_ne_bytes())].concat()
+    };
     let [mask, xor] =
         [(4, TCP_SYN), (5, 0)].map(|(kind, byte)| nested(kind, &[attribute(1, &[byte])]));
     let syn =
@@ -194,12 +190,8 @@ fn has_port(load: Steps, port: u16) -> Steps {
     [meta(META_PROTOCOL), compare(true, &[TCP]), load, compare(true, &port.to_be_bytes())].concat()
 }
 
-fn connection(key: u32) -> Steps {
-    expression("ct", &[number(1, REGISTER), number(2, key)])
-}
-
 fn original(key: u32) -> Steps {
-    expression("ct", &[number(1, REGISTER), number(2, key), attribute(3, &[ORIGINAL])])
+    expression("ct", &[number(1, REGISTER), number(2, key), attribute(3, &[0])])
 }
 
 fn payload(register: u32, header: u32, offset: u32, length: u32) -> Steps {

@@ -5,12 +5,16 @@ use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::time::Duration;
 
 use nix::sys::socket::setsockopt;
-use nix::sys::socket::sockopt::IpBindAddressNoPort;
+use nix::sys::socket::sockopt::{IpBindAddressNoPort, Priority};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpSocket;
 
 /// NAT forgets a connection that stays silent, and the two ends could then not reach each other.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(300));
+
+/// Tells the calls that capture turns around from others to the same port, such as to Redis.
+/// It is the highest socket priority that needs no capability, as a mark would.
+pub(crate) const TURN_AROUND: u8 = 6;
 
 /// How callers come to one of the sidecar's ports.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,6 +79,7 @@ impl Dial {
             SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
             // The port is then picked for each caller apart, so callers do not use them up together.
             setsockopt(&socket, IpBindAddressNoPort, &true)?;
+            setsockopt(&socket, Priority, &TURN_AROUND.into())?;
             socket.bind(from)?;
         }
         Ok(socket)

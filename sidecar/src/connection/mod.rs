@@ -14,7 +14,7 @@ use std::time::Duration;
 use weir_limiter::plan::ProxyProtocol;
 use weir_limiter::{Moment, PeerTerms};
 
-pub(crate) use self::dial::{Dial, Inlet};
+pub(crate) use self::dial::{Dial, Inlet, TURN_AROUND};
 pub(crate) use self::socket::{Presence, Socket, UNSENT_BYTES};
 pub(crate) use self::watch::{Alarm, NEVER, Watch};
 use crate::memory::Wait;

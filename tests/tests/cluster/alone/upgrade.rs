@@ -16,7 +16,8 @@ fn an_upgrade_from_the_release_and_a_rollback_fail_no_request_and_lose_nothing()
     let shop = Shop::open_alone("released", &[], graceful);
     let (folder, node) =
         (tempfile::tempdir().unwrap(), shop.pod("shop")["status"]["hostIP"].take());
-    let address = SocketAddr::new(node.as_str().unwrap().parse().unwrap(), 6379);
+    // A hosted Redis can have any port, also the sidecar's own.
+    let address = SocketAddr::new(node.as_str().unwrap().parse().unwrap(), 14700);
     let _redis = redis::start(address, folder.path(), &[]);
     shop.run(&[
         "create",
