@@ -198,7 +198,8 @@ impl Server {
             if !self.may_connect(&watch.seat, &own, peer) {
                 return;
             }
-            (is_lost, is_lost_proxy) = (true, own.is_trusted_proxy);
+            is_lost = true;
+            is_lost_proxy = own.is_trusted_proxy;
         }
         let (lost_client, lifecycle) = (is_lost.then(|| peer.to_string()), self.lifecycle.clone());
         let connection = Connection {

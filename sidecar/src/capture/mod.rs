@@ -44,9 +44,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
-use nix::sys::socket::setsockopt;
-use nix::sys::socket::sockopt::Priority;
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::SockRef;
 use tracing::error;
 use weir_protocol::bootstrap::{Bootstrap, ISTIO_SOURCES, Mesh, ProtectedPort, SIDECAR_USER};
 
@@ -54,7 +52,7 @@ use self::nftables::{
     Chain, Family, Hook, Meta, Steps, dialled_port, discard, from_address, from_port, redirect_to,
     strays, to_port,
 };
-use crate::connection::TURN_AROUND;
+use crate::connection::{Dial, TURN_AROUND};
 
 /// Istio's marks: of its proxy's sockets, and of packets that TPROXY has given to it.
 const ISTIO_MARK: u32 = 0x539;
@@ -142,10 +140,9 @@ pub(crate) fn prove(admin: SocketAddr) -> io::Result<()> {
     };
     let listener = TcpListener::bind(admin)?;
     SockRef::from(&listener).set_read_timeout(Some(PROOF_TIME))?;
-    let socket = Socket::new(Domain::for_address(admin), Type::STREAM, None)?;
-    setsockopt(&socket, Priority, &TURN_AROUND.into())?;
-    socket.bind(&SocketAddr::new(admin.ip(), 0).into())?;
-    socket.connect_timeout(&SocketAddr::new(caller, admin.port()).into(), PROOF_TIME)?;
+    let to = SocketAddr::new(caller, admin.port());
+    let socket = Dial::as_caller(to, admin.ip()).socket()?;
+    SockRef::from(&socket).connect_timeout(&to.into(), PROOF_TIME)?;
     // The kubelet may have called first.
     while listener.accept()?.1.ip() != caller {}
     Ok(())

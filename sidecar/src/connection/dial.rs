@@ -13,7 +13,7 @@ use tokio::net::TcpSocket;
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(300));
 
 /// Tells the calls that capture turns around from others to the same port, such as to Redis.
-/// It is the highest socket priority that needs no capability, as a mark would.
+/// A mark would need a capability, and a socket priority of up to 6 needs none.
 pub(crate) const TURN_AROUND: u8 = 6;
 
 /// How callers come to one of the sidecar's ports.
