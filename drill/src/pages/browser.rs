@@ -137,7 +137,11 @@ impl Load {
     }
 
     fn show_refusal(&mut self, fetch: &Fetch, reply: &Reply, now: Duration) -> Vec<Step> {
-        let again = |url| fetch.follow(url, Purpose::Refresh(fetch.target.clone()));
+        let purpose = match reply.is_sandboxed {
+            true => Purpose::Arrival,
+            false => Purpose::Refresh(fetch.target.clone()),
+        };
+        let again = |url| fetch.follow(url, purpose.clone());
         let solves = self.abilities == Abilities::Solves && now < self.gives_up;
         if let Some(puzzle) = reply.puzzle.clone().filter(|_| solves) {
             // The script reloads, which repeats the method.

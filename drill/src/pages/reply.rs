@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::header::{LOCATION, REFRESH, SET_COOKIE};
+use http::header::{CONTENT_SECURITY_POLICY, LOCATION, REFRESH, SET_COOKIE};
 use http::{HeaderMap, StatusCode};
 
 /// URLs are as they were sent, and may be relative.
@@ -13,6 +13,8 @@ pub struct Reply {
     pub cookies: Vec<String>,
     pub location: Option<String>,
     pub refresh: Option<Refresh>,
+    /// Its refresh comes from no site's origin.
+    pub is_sandboxed: bool,
     /// What a refusal's page loads before its refresh timer starts.
     pub links: Vec<String>,
     pub puzzle: Option<String>,
@@ -41,6 +43,7 @@ impl Reply {
         let mut reply = Self {
             cookies: texts(SET_COOKIE).map(String::from).collect(),
             location: texts(LOCATION).next().map(String::from),
+            is_sandboxed: texts(CONTENT_SECURITY_POLICY).any(|it| it.starts_with("sandbox")),
             refresh: texts(REFRESH).find_map(Refresh::parse),
             ..Self::new(status)
         };

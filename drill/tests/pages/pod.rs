@@ -181,6 +181,7 @@ impl Pod {
             Some(Page::Onward { url, script }) => {
                 (reply.refresh, reply.links) =
                     (Some(Refresh { delay: Duration::ZERO, url }), vec![script]);
+                reply.is_sandboxed = true;
             }
             Some(Page::Puzzle { puzzle, .. }) => reply.puzzle = Some(puzzle),
             Some(Page::Redirect { url, .. }) => {

@@ -18,6 +18,10 @@ pub(crate) enum Reserved {
     },
     PuzzleScript,
     OnwardScript,
+    /// Asked for by a page in a sandbox, to show that the sandbox held.
+    Onward {
+        is_renamed: bool,
+    },
 }
 
 /// Who began a navigation. Weir's pages are on the app's origin, so what they load would
@@ -41,7 +45,7 @@ impl Initiator {
     }
 
     /// Over plain HTTP there is only `Referer` to go by, and another site can hold that back.
-    fn of_last_hop(head: Head) -> Self {
+    pub(crate) fn of_last_hop(head: Head) -> Self {
         let is_own = || {
             let (_, rest) = referer(head)?.split_once("://")?;
             Some(rest.split('/').next()?.eq_ignore_ascii_case(head.host()?))
@@ -83,6 +87,8 @@ impl Reserved {
             "framed.css" => Self::Stylesheet { is_framed: true },
             "js" => Self::PuzzleScript,
             "go.js" => Self::OnwardScript,
+            "go" => Self::Onward { is_renamed: false },
+            "renamed.go" => Self::Onward { is_renamed: true },
             text => {
                 let marked = |it: Initiator| Some((text.strip_suffix(it.mark())?, it));
                 let (tries, initiator) = (marked(Initiator::OtherSite))
@@ -109,18 +115,27 @@ impl Reserved {
             Self::Stylesheet { is_framed: true } => url + "framed.css",
             Self::PuzzleScript => url + "js",
             Self::OnwardScript => url + "go.js",
+            Self::Onward { is_renamed: false } => url + "go",
+            Self::Onward { is_renamed: true } => url + "renamed.go",
+        }
+    }
+
+    /// Whether an ingress has rewritten the last segment of the path.
+    pub(crate) fn is_renamed(head: Head) -> bool {
+        match Self::of(head) {
+            // A sandbox sends no referer.
+            Some(Self::Onward { is_renamed }) => is_renamed,
+            // A reload's referer is its own URL, as the browser knows it.
+            _ => referer(head).is_some_and(|url| last_segment(url) != last_segment(head.path())),
         }
     }
 
     /// The request's URL without the parameter. It is relative, since an ingress may have
     /// rewritten the path.
     pub(crate) fn removed(head: Head) -> String {
-        let name = last_segment(head.path());
-        // A reload's referer is its own URL, as the browser knows it.
-        let is_renamed = referer(head).is_some_and(|url| last_segment(url) != name);
         match &Vec::from_iter(Self::pairs(head))[..] {
-            [] if is_renamed => "?".into(),
-            [] => format!("./{name}"),
+            [] if Self::is_renamed(head) => "?".into(),
+            [] => format!("./{}", last_segment(head.path())),
             pairs => format!("?{}", pairs.join("&")),
         }
     }

@@ -71,6 +71,11 @@ pub enum Page {
         url: String,
         script: String,
     },
+    /// An ingress has removed the sandbox of `Onward`. This goes to `url` from a frame that has one.
+    Framed {
+        url: String,
+        script: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -122,12 +127,25 @@ fn needs_private(response: &HeaderMap) -> Option<bool> {
 
 /// To the URL that was first asked for. A redirect would keep the trust of the request that it answers.
 fn last_hop(head: Head) -> Page {
-    let url = Reserved::removed(head);
     match Initiator::of(head) {
-        Initiator::OtherSite if head.is_navigation() && head.method() == "GET" => {
-            Page::Onward { url, script: Reserved::OnwardScript.url(head) }
-        }
-        initiator => Page::Redirect { url, has_referrer: initiator == Initiator::OwnPage },
+        Initiator::OtherSite if head.is_navigation() && head.method() == "GET" => Page::Onward {
+            url: Reserved::Onward { is_renamed: Reserved::is_renamed(head) }.url(head),
+            script: Reserved::OnwardScript.url(head),
+        },
+        initiator => Page::Redirect {
+            url: Reserved::removed(head),
+            has_referrer: initiator == Initiator::OwnPage,
+        },
+    }
+}
+
+/// For the request that [`Page::Onward`] makes. A frame can move only the top page.
+fn after_sandbox(request: &Request) -> Page {
+    let url = Reserved::removed(request.head);
+    if Initiator::of_last_hop(request.head) == Initiator::OwnPage && !request.is_for_frame() {
+        Page::Framed { url, script: Reserved::OnwardScript.url(request.head) }
+    } else {
+        Page::Redirect { url, has_referrer: false }
     }
 }
 
@@ -232,6 +250,7 @@ impl Callers {
         let (page, cookie) = match reserved {
             Some(Reserved::PuzzleScript) => (Page::PuzzleScript, None),
             Some(Reserved::OnwardScript) => (Page::OnwardScript, None),
+            Some(Reserved::Onward { .. }) => (after_sandbox(request), None),
             Some(Reserved::Stylesheet { is_framed }) => {
                 // It renews nothing, or loading it would keep a rung from lapsing.
                 let climbs = old.filter(|old| old.rung < Rung::Renders);

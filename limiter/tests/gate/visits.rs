@@ -130,7 +130,7 @@ fn a_wait_ends_with_no_more_trust_than_its_first_request_had() {
     };
     let [typed, own, sibling, foreign] =
         ["none", "same-origin", "same-site", "cross-site"].map(|site| ("sec-fetch-site", site));
-    let onward = Page::Onward { url: "./".into(), script: "?_weir=go.js".into() };
+    let onward = Page::Onward { url: "?_weir=go".into(), script: "?_weir=go.js".into() };
     let referred = Page::Redirect { url: "./".into(), has_referrer: true };
     for (target, first, expected) in [
         ("/", typed, redirect("./")),
@@ -147,6 +147,30 @@ fn a_wait_ends_with_no_more_trust_than_its_first_request_had() {
         let last = Site::new(capacity(100.0), 6, 0.06, 1).get(from(&format!("/{url}"), own), 1);
         assert_eq!(last.page(), Some(expected), "{target} {first:?}");
     }
+}
+
+#[test]
+fn another_sites_visitor_is_sent_on_only_if_the_sandbox_has_held() {
+    let mut site = full(Plan::default());
+    let framed = Page::Framed { url: "./a".into(), script: "?_weir=go.js".into() };
+    let own = ("sec-fetch-site", "same-origin");
+    for (target, fields, expected) in [
+        ("/a?_weir=go", vec![("sec-fetch-site", "cross-site")], redirect("./a")),
+        ("/a?_weir=go", vec![], redirect("./a")),
+        ("/a?_weir=renamed.go", vec![], redirect("?")),
+        ("/a?_weir=go", vec![own], framed.clone()),
+        ("/a?_weir=go", vec![("referer", "http://a.test/a?_weir=1x")], framed),
+        ("/a?_weir=go", vec![own, ("sec-fetch-dest", "iframe")], redirect("./a")),
+    ] {
+        let request = head(target, &[&[("host", "a.test")], &fields[..]].concat());
+        assert_eq!(site.get(request, 1).page(), Some(expected), "{target} {fields:?}");
+    }
+    let reload = [("accept", "text/html"), ("referer", "http://a.test/shop?_weir=0x")];
+    let got = Site::new(capacity(100.0), 6, 0.06, 1).get(head("/?_weir=1x", &reload), 1).page();
+    assert!(
+        matches!(&got, Some(Page::Onward { url, .. }) if url == "?_weir=renamed.go"),
+        "{got:?}"
+    );
 }
 
 #[test]

@@ -24,8 +24,7 @@ const START: &str = "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">
     <meta name=\"robots\" content=\"noindex\"><link rel=\"icon\" href=\"data:,\"><title>";
 
 /// It makes a page's navigation cross-site. What that leads to may be a download, or open an app.
-const SANDBOX: &str =
-    "sandbox allow-scripts allow-downloads allow-top-navigation-to-custom-protocols";
+const SANDBOX: &str = "allow-scripts allow-downloads allow-top-navigation-to-custom-protocols";
 
 static INLINE_POLICY: LazyLock<String> = LazyLock::new(|| {
     let [solve, onward, style] =
@@ -52,8 +51,7 @@ pub(crate) fn fields(page: &Page, mut field: impl FnMut(&'static str, &[u8])) {
             "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:"
         }
         Page::Onward { .. } => {
-            field("referrer-policy", b"no-referrer");
-            field("content-security-policy", SANDBOX.as_bytes());
+            field("content-security-policy", format!("sandbox {SANDBOX}").as_bytes());
             &INLINE_POLICY
         }
         _ => &INLINE_POLICY,
@@ -143,6 +141,16 @@ fn puzzle(
     still(words.title_or("One moment"), &main, words)
 }
 
+/// A link, and the script that follows it.
+fn way_on(url: &str, target: &str, script: &str) -> String {
+    format!(
+        "<p><a href=\"{}\" target=\"{target}\">Continue</a></p>\
+         <script>{ONWARD}</script><script src=\"{}\"></script>",
+        escape(url),
+        escape(script),
+    )
+}
+
 /// Calls `take` with the body, in pieces. `retry_after` is in seconds.
 pub(crate) fn with_body<T>(
     page: &Page,
@@ -180,13 +188,22 @@ pub(crate) fn with_body<T>(
                 "\"></script></html>\n",
             ]);
         }
+        // Over plain HTTP, only a referrer shows that the sandbox is gone.
         Page::Onward { url, script } => format!(
-            "{START}{}</title><meta http-equiv=\"refresh\" content=\"0; url={url}\">\
-             <script>{ONWARD}</script><script src=\"{}\"></script>\
-             <p><a href=\"{url}\">Continue</a></p></html>\n",
+            "{START}{}</title><meta name=\"referrer\" content=\"same-origin\">\
+             <meta http-equiv=\"refresh\" content=\"0; url={}\">{}</html>\n",
             words.title_or("One moment"),
-            escape(script),
-            url = escape(url),
+            escape(url),
+            way_on(url, "_self", script),
+        ),
+        // The link inside the element is for browsers with no frames.
+        Page::Framed { url, script } => format!(
+            "{START}{}</title><meta name=\"referrer\" content=\"no-referrer\">\
+             <iframe title=\"Continue\" sandbox=\"{SANDBOX} allow-top-navigation\" srcdoc=\"{}\">\
+             <a href=\"{}\">Continue</a></iframe></html>\n",
+            words.title_or("One moment"),
+            escape(&way_on(url, "_top", script)),
+            escape(url),
         ),
         Page::Puzzle { puzzle: text, seconds, script, url } => {
             puzzle(text, *seconds, (script, url.as_deref()), words)

@@ -100,6 +100,11 @@ impl Browser {
                 "/link" => lead_to(format!("//{}:{port}{PAGE}{FRAGMENT}", HOSTS[0])),
                 "/report.js" => html(REPORT).replace("text/html", "text/javascript"),
                 _ if target.starts_with("/app/") => {
+                    // Over plain HTTP, a referrer is taken to mean that there was no sandbox.
+                    let has = |start| head.iter().any(|line| line.starts_with(start));
+                    if target.ends_with("_weir=go") {
+                        assert_eq!(has("Referer:"), REPLACING.contains(&added), "{head:?}");
+                    }
                     if target.contains("_weir=2") {
                         _ = told.send(head.clone());
                     }
