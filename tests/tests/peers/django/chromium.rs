@@ -67,8 +67,11 @@ impl Chromium {
     pub(super) fn start(hosts: &[IpAddr]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let spared: String = hosts.iter().map(|host| format!(", EXCLUDE {host}")).collect();
-        let mut command = Command::new("chromium");
+        // A real browser takes no CPU from the pods. As root, Chromium would outrank them, and
+        // make the app three times slower.
+        let mut command = Command::new("chrt");
         command
+            .args(["--idle", "0", "chromium"])
             .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"])
             .args(["--disable-background-networking", "--disable-component-update"])
             .args(["--disable-sync", "--no-proxy-server", "--remote-debugging-port=0"])
