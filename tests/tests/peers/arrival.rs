@@ -11,10 +11,12 @@ use weir_tests::programs::{policy_file, sidecar_in_process};
 
 use crate::ROOMY;
 use crate::browser::{FULL, HARDENED, ask, headless, html, serve};
+use crate::mouse::{self, Mouse};
 
 const HOSTS: [&str; 2] = ["shop.localhost", "news.localhost"];
 const PAGE: &str = "/app/?tab=2";
 const FRAGMENT: &str = "#/orders/42";
+const PATIENCE: Duration = Duration::from_secs(120);
 const CHALLENGE: &str = "capacity: {perPod: 10000/s}, challenge: {when: Always}";
 /// An ingress that adds one of these removes Weir's own policy.
 const REPLACING: [&str; 2] = [
@@ -38,7 +40,6 @@ impl Browser {
             Self::Chromium => {
                 let mut chromium = headless(HOSTS.into_iter(), folder);
                 chromium.arg(format!("--blink-settings=scriptEnabled={has_script}"));
-                chromium.arg("--remote-debugging-port=0");
                 chromium
             }
             Self::Firefox => {
@@ -62,7 +63,14 @@ impl Browser {
                 firefox
             }
         };
-        Process::spawn(command.arg(url).stderr(Stdio::null()))
+        Process::spawn(command.args(["--remote-debugging-port=0", url]).stderr(Stdio::null()))
+    }
+
+    fn mouse(self, folder: &TempDir) -> Mouse {
+        match self {
+            Self::Chromium => mouse::in_chromium(&folder.path().join("profile")),
+            Self::Firefox => mouse::in_firefox(folder.path()),
+        }
     }
 
     /// Signs in at the shop, and follows a link to it from `from`. Tells what the app and its page saw.
@@ -86,6 +94,7 @@ impl Browser {
         let sidecar = sidecar_in_process(spec, app, folder.path());
         let inside = sidecar.addresses()[0];
         ask(inside, vec!["GET /first HTTP/1.1".into(), "Host: shop".into()]);
+        let (framed, is_framed) = channel();
         let ingress = serve(move |head| {
             let host = head.iter().find_map(|line| line.strip_prefix("Host: ")).unwrap();
             let (port, target) =
@@ -109,6 +118,9 @@ impl Browser {
                         _ = told.send(head.clone());
                     }
                     let mut answer = ask(inside, head);
+                    if answer.contains("<iframe") {
+                        _ = framed.send(());
+                    }
                     if REPLACING.contains(&added) {
                         answer = answer.replace("content-security-policy:", "x-removed:");
                     }
@@ -123,18 +135,32 @@ impl Browser {
         let url = format!("http://{}:{}/sign-in", HOSTS[0], ingress.port());
         let profile = tempfile::tempdir().unwrap();
         let _browser = self.open(&url, has_script, &profile);
-        let next = |start: &str| loop {
-            let head = seen.recv_timeout(Duration::from_secs(120));
-            let head = head.unwrap_or_else(|_| panic!("{self:?} never asked for {start}"));
+        let within = |time, start: &str| loop {
+            let head = seen.recv_timeout(time).ok()?;
             if head[0].starts_with(&format!("GET {start}")) {
-                return head.join("\n");
+                return Some(head.join("\n"));
             }
+        };
+        let next = |start: &str| {
+            within(PATIENCE, start).unwrap_or_else(|| panic!("{self:?} never asked for {start}"))
         };
         if spec == FULL {
             next(&format!("{PAGE}&_weir=2"));
             policy_file(ROOMY, folder.path());
         }
-        let (page, report) = (next(&format!("{PAGE} ")), next("/seen?"));
+        let page = if has_script || !REPLACING.contains(&added) {
+            next(&format!("{PAGE} "))
+        } else {
+            is_framed.recv_timeout(PATIENCE).unwrap();
+            // A click does nothing until the frame's link is drawn.
+            let mut click = self.mouse(&profile);
+            let page = (0..PATIENCE.as_secs()).find_map(|_| {
+                click(40, 34);
+                within(Duration::from_secs(1), &format!("{PAGE} "))
+            });
+            page.unwrap_or_else(|| panic!("no click took {self:?} to the app"))
+        };
+        let report = next("/seen?");
         assert!(report.contains("strict=1") && !page.contains("weir"), "{page}\n{report}");
         let site = page.lines().find_map(|line| line.strip_prefix("Sec-Fetch-Site: ")).unwrap();
         format!(
@@ -148,6 +174,7 @@ impl Browser {
         let [own, other] = HOSTS;
         let whole = "/seen?%23%2Forders%2F42&scrolled=true";
         let foreign = format!("cross-site, cookie false, {whole}");
+        let no_script = String::from("cross-site, cookie false, /seen?no-script");
         for (way, from, has_script, expected) in [
             ((ROOMY, ""), other, true, foreign.clone()),
             ((FULL, ""), other, true, foreign.clone()),
@@ -156,7 +183,8 @@ impl Browser {
             ((CHALLENGE, REPLACING[1]), other, true, foreign.clone()),
             ((CHALLENGE, ""), other, true, foreign),
             ((FULL, ""), own, true, format!("same-origin, cookie true, {whole}")),
-            ((FULL, ""), other, false, "cross-site, cookie false, /seen?no-script".into()),
+            ((FULL, ""), other, false, no_script.clone()),
+            ((FULL, REPLACING[0]), other, false, no_script),
         ] {
             assert_eq!(self.arrive(way, from, has_script), expected, "{way:?} from {from}");
         }

@@ -9,6 +9,7 @@ mod http;
 mod kernel;
 mod learning;
 mod monitoring;
+mod mouse;
 mod redis;
 mod signatures;
 mod stores;
