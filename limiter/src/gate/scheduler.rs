@@ -27,6 +27,8 @@ const UNLIMITED: f64 = 1e9;
 /// Expected demand has no better way in, and its page breaks without it.
 const CLIMBERS_WAIT: Duration = Duration::from_millis(500);
 const EXPECTED_WAIT: Duration = Duration::from_secs(2);
+/// A browser waits for an asset and never asks again, so a late one is better than a lost one.
+const ASSETS_WAIT: Duration = Duration::from_secs(10);
 
 /// Of the pod's rate, however far feedback has cut it, that all reserves together may take.
 const MOST_RESERVED: f64 = 0.6;
@@ -267,6 +269,7 @@ impl<W> Scheduler<W> {
         let is_sequel = matches!(sequel, Some(Sequel::Asset | Sequel::Redirect(_)));
         let timeout = match purpose {
             _ if !drains_bursts => max_wait,
+            _ if position.lane == Lane::Assets => max_wait.max(ASSETS_WAIT),
             _ if self.capacity.is_open() && !is_pressed => max_wait.max(EXPECTED_WAIT),
             _ if is_expected || is_sequel || position.lane == Lane::Cheap => {
                 max_wait.max(EXPECTED_WAIT)

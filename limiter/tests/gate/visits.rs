@@ -227,6 +227,20 @@ fn a_page_that_was_let_in_brings_its_assets_on_another_pod_and_from_another_addr
 }
 
 #[test]
+fn a_pages_assets_outwait_an_app_that_has_become_slow() {
+    for (seed, times) in (1..=4).flat_map(|seed| [3.0, 10.0, 30.0, 60.0].map(|times| (seed, times)))
+    {
+        let mut site = Site::flooded(capacity(100.0), seed);
+        let (got, cookie) = browse(&mut site, 1);
+        assert!(got.is_served(), "{got:?}");
+        site.page_time *= times;
+        site.wait(3.0);
+        let served = count_served(site.volley((0..40).map(|n| asset(n, &cookie)), 1));
+        assert_eq!(served, 40, "seed {seed}, {times} times slower");
+    }
+}
+
+#[test]
 fn assets_do_not_get_past_a_named_limit() {
     let limits = vec![limit("each", &[Dimension::Ip], 10.0, 3600.0)];
     let mut site = Site::flooded(Plan { limits, ..capacity(100.0) }, 1);
