@@ -68,8 +68,8 @@ impl Browser {
 
     fn mouse(self, folder: &TempDir) -> Mouse {
         match self {
-            Self::Chromium => mouse::in_chromium(&folder.path().join("profile")),
-            Self::Firefox => mouse::in_firefox(folder.path()),
+            Self::Chromium => mouse::in_chromium(folder),
+            Self::Firefox => mouse::in_firefox(folder),
         }
     }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 use weir_sidecar::Sidecar;
 use weir_tests::cluster::Process;
+use weir_tests::eventually;
 use weir_tests::programs::{policy_file, sidecar_in_process};
 
 use crate::ROOMY;
@@ -52,16 +53,31 @@ pub(crate) fn ask(sidecar: SocketAddr, mut head: Vec<String>) -> String {
 
 /// It can reach only `hosts`, which are all on loopback.
 pub(crate) fn headless<'a>(hosts: impl Iterator<Item = &'a str>, folder: &TempDir) -> Command {
-    let mapped = hosts.map(|name| format!("MAP {name} 127.0.0.1, "));
+    confined(hosts.map(|name| format!("MAP {name} 127.0.0.1")), folder)
+}
+
+/// It can reach only what these host resolver rules name.
+pub(crate) fn confined(rules: impl Iterator<Item = String>, folder: &TempDir) -> Command {
+    let rules: String = rules.map(|rule| rule + ", ").collect();
     let mut chromium = Command::new("chromium");
     chromium
         .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"])
         .args(["--disable-background-networking", "--disable-component-update"])
         .args(["--disable-sync", "--no-proxy-server"])
-        .arg(format!("--host-resolver-rules={}MAP * ~NOTFOUND", String::from_iter(mapped)))
+        .arg(format!("--host-resolver-rules={rules}MAP * ~NOTFOUND"))
         .arg(format!("--user-data-dir={}", folder.path().join("profile").display()))
         .args((folder.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
     chromium
+}
+
+/// The port and path of DevTools, for a Chromium that was given `folder` and a debugging port.
+pub(crate) fn devtools(folder: &TempDir) -> (u16, String) {
+    eventually("Chromium's port", || {
+        let text = std::fs::read_to_string(folder.path().join("profile/DevToolsActivePort"));
+        let text = text.map_err(|error| error.to_string())?;
+        let (port, path) = text.split_once('\n').ok_or(&text)?;
+        Ok((port.parse().unwrap(), path.to_string()))
+    })
 }
 
 fn chromium<'a>(url: &str, hosts: impl Iterator<Item = &'a str>, folder: &TempDir) -> Process {

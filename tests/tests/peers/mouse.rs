@@ -2,11 +2,13 @@
 
 use std::fs::read_to_string;
 use std::net::TcpStream;
-use std::path::Path;
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use tungstenite::WebSocket;
 use tungstenite::stream::MaybeTlsStream;
+
+use crate::browser::devtools;
 
 struct Remote {
     socket: WebSocket<MaybeTlsStream<TcpStream>>,
@@ -35,9 +37,8 @@ impl Remote {
 /// Each call of it clicks once, at a point in the only tab.
 pub(crate) type Mouse = Box<dyn FnMut(u32, u32)>;
 
-pub(crate) fn in_chromium(profile: &Path) -> Mouse {
-    let file = read_to_string(profile.join("DevToolsActivePort")).unwrap();
-    let (port, path) = file.split_once('\n').unwrap();
+pub(crate) fn in_chromium(folder: &TempDir) -> Mouse {
+    let (port, path) = devtools(folder);
     let server = format!("ws://127.0.0.1:{port}");
     let found = Remote::connect(&format!("{server}{path}"))
         .call("Target.getTargets", json!({"filter": [{"type": "page"}]}));
@@ -51,8 +52,8 @@ pub(crate) fn in_chromium(profile: &Path) -> Mouse {
     })
 }
 
-pub(crate) fn in_firefox(profile: &Path) -> Mouse {
-    let file = read_to_string(profile.join("WebDriverBiDiServer.json")).unwrap();
+pub(crate) fn in_firefox(folder: &TempDir) -> Mouse {
+    let file = read_to_string(folder.path().join("WebDriverBiDiServer.json")).unwrap();
     let port = serde_json::from_str::<Value>(&file).unwrap()["ws_port"].take();
     let mut remote = Remote::connect(&format!("ws://127.0.0.1:{port}/session"));
     remote.call("session.new", json!({"capabilities": {}}));

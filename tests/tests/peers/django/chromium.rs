@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr, TcpStream};
-use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -10,7 +9,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tungstenite::WebSocket;
 use weir_tests::cluster::Process;
-use weir_tests::eventually;
+
+use crate::browser::{confined, devtools};
 
 /// Only a visit that fails takes this long.
 pub(super) const PATIENCE: Duration = Duration::from_secs(90);
@@ -66,26 +66,14 @@ impl Chromium {
     /// It can reach only `hosts`.
     pub(super) fn start(hosts: &[IpAddr]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let spared: String = hosts.iter().map(|host| format!(", EXCLUDE {host}")).collect();
+        let chromium = confined(hosts.iter().map(|host| format!("EXCLUDE {host}")), &folder);
         // A real browser takes no CPU from the pods. As root, Chromium would outrank them, and
         // make the app three times slower.
         let mut command = Command::new("chrt");
-        command
-            .args(["--idle", "0", "chromium"])
-            .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"])
-            .args(["--disable-background-networking", "--disable-component-update"])
-            .args(["--disable-sync", "--no-proxy-server", "--remote-debugging-port=0"])
-            .arg(format!("--host-resolver-rules=MAP * ~NOTFOUND{spared}"))
-            .arg(format!("--user-data-dir={}", folder.path().display()))
-            .args((folder.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"))
-            .arg("about:blank");
+        command.args(["--idle", "0"]).arg(chromium.get_program()).args(chromium.get_args());
+        command.args(["--remote-debugging-port=0", "about:blank"]);
         let process = Process::spawn(command.stderr(Stdio::null()));
-        let (port, path) = eventually("Chromium's port", || {
-            let text = std::fs::read_to_string(folder.path().join("DevToolsActivePort"));
-            let text = text.map_err(|error| error.to_string())?;
-            let (port, path) = text.split_once('\n').ok_or(&text)?;
-            Ok((port.parse().unwrap(), path.to_string()))
-        });
+        let (port, path) = devtools(&folder);
         Self { _process: process, port, path, _folder: folder }
     }
 
