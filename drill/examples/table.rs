@@ -1,13 +1,6 @@
 //! Prints the table of whole pages, in simulated time. It fails if a target is missed.
 #![allow(clippy::unwrap_used)]
 
-#[expect(dead_code, reason = "only the tests of scaling ask a pod for its demand")]
-#[path = "../tests/pages/pod.rs"]
-mod pod;
-#[expect(dead_code, reason = "the tests use more of it")]
-#[path = "../tests/pages/world.rs"]
-mod world;
-
 use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,7 +9,10 @@ use std::sync::Arc;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use serde_json::{Value, json};
-use weir_drill::pages::{Flood, Log, Model, Reading, Setup, TABLE, heading, line};
+use weir_drill::pages::{
+    Flood, Log, Model, Options, Reading, Setup, TABLE, heading, line, simulate,
+};
+use weir_drill::services::Shape;
 
 #[derive(Parser)]
 struct Arguments {
@@ -48,6 +44,9 @@ struct Arguments {
     /// Pods hear of each other, as under the operator
     #[arg(long)]
     relay: bool,
+    /// Of every time in the app, in place of the jitter
+    #[arg(long)]
+    shape: Option<Shape>,
     /// More fields for the policy, as JSON
     #[arg(long)]
     policy: Option<String>,
@@ -109,7 +108,12 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     let log = log.map(|bytes| Log::parse(&bytes).map(Arc::new)).transpose()?;
     log.iter().for_each(|log| println!("The log has {log}."));
     let policy = arguments.policy.as_deref().map_or(Ok(Value::Null), str::parse)?;
-    let options = world::Options { relays: arguments.relay, policy, runs: arguments.runs };
+    let options = Options {
+        has_operator: arguments.relay,
+        policy,
+        shape: arguments.shape,
+        runs: arguments.runs,
+    };
 
     println!("{}", heading());
     let (mut runs, mut missed) = (0, 0);
@@ -125,7 +129,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         let setup = arguments.capacity.into_iter().fold(setup, Setup::with_capacity);
         let others = if arguments.vary { variations(&setup) } else { Vec::new() };
         for (change, setup) in [(String::new(), setup)].into_iter().chain(others) {
-            let summary = world::run(&setup, &options);
+            let summary = simulate(&setup, &options)?;
             let misses = row.targets.misses(&summary);
             (runs, missed) = (runs + 1, missed + u32::from(!misses.is_empty()));
             if !misses.is_empty() {

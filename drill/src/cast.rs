@@ -7,6 +7,7 @@ use std::net::Ipv4Addr;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
+use crate::sim::exponential;
 use crate::{Attack, Role, Scenario, Shot};
 
 /// Seconds on, in each period.
@@ -128,7 +129,7 @@ impl Schedule {
 
     /// The time to an actor's next request, in mean gaps.
     fn gaps(&mut self, actor: &Actor) -> f64 {
-        if actor.is_even { 1.0 } else { -(1.0 - self.random.random::<f64>()).ln() }
+        if actor.is_even { 1.0 } else { exponential(&mut self.random) }
     }
 
     fn plan(&mut self, number: usize, from: f64, gaps: f64) {

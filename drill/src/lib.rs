@@ -9,7 +9,9 @@ mod cast;
 pub mod pages;
 mod scenario;
 mod score;
+pub mod services;
 mod shot;
+pub mod sim;
 mod url;
 
 pub use cast::Schedule;

@@ -34,7 +34,7 @@ pub use capacity::{Basis, Learned, LimitReport, NormalUser, Reason, Report, Retu
 pub use capacity::{CpuSample, CpuWindow, SampledCpu};
 pub use class::{Class, PerClass};
 pub use cost::Cost;
-pub use gate::{Answer, Bill, Gate, GateCounts, Outcome, Usage, Verdict, Visit};
+pub use gate::{Answer, Bill, Gate, GateCounts, Outcome, Reporter, Usage, Verdict, Visit};
 pub use gate::{BodyTerms, HeaderTerms, Hold, PeerTerms};
 pub use insight::advisor::{Advisor, Topic};
 pub use limits::refusal::{Allowance, Refusal, Refuser};

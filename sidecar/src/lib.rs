@@ -39,4 +39,4 @@ mod upstream;
 pub use app::{Sidecar, raise_open_file_limit};
 pub use command::main;
 pub use config::{AppProcesses, Config, Forward, InPod, OperatorLink, Source};
-pub use control::{Connector, NEWS_GAP};
+pub use control::Connector;

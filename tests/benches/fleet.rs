@@ -16,12 +16,13 @@ use serde_json::json;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use weir::demo::operator::{LocalOperator, NAMESPACE};
+use weir_limiter::fleet::NEWS_GAP;
 use weir_limiter::fleet::{Demand, News, Spend};
 use weir_limiter::{Report, Tag};
 use weir_operator::fleet::{Name, PolicyObject};
 use weir_protocol::bootstrap::Operator;
 use weir_protocol::{FromSidecar, Hello, ToSidecar, VERSION};
-use weir_sidecar::{Connector, NEWS_GAP};
+use weir_sidecar::Connector;
 use weir_tests::programs::{cpu_seconds, mebibytes};
 
 const PODS_PER_POLICY: usize = 25;

@@ -12,7 +12,6 @@ use slab::Slab;
 
 use super::browser::{Abilities, Fetch, Load, Step};
 use super::headers::{Identity, Purpose};
-use super::model::exponential;
 use super::score::Group;
 use super::setup::PATIENCE;
 use super::site::{API_PATH, Page};
@@ -20,6 +19,7 @@ use super::visits::{Visit, visits};
 use super::{Flood, Reply, Score, Setup, Site};
 use crate::Jar;
 use crate::cast::made_up_address;
+use crate::sim::exponential;
 
 /// A poller's interval varies by up to this share.
 const POLL_DRIFT: f64 = 0.1;

@@ -4,6 +4,7 @@ use rand::Rng;
 use serde::{Deserialize, Serialize};
 
 use super::Kind;
+use crate::sim::exponential;
 
 /// Times are in seconds, and rates are per second.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,9 +110,4 @@ impl Model {
         let assets = f64::from(self.first_assets) + (pages - 1.0) * f64::from(self.later_assets);
         (pages + assets, pages * self.document_time() + assets * self.asset_time)
     }
-}
-
-/// With a mean of 1.
-pub(super) fn exponential(random: &mut impl Rng) -> f64 {
-    -(1.0 - random.random::<f64>()).ln()
 }

@@ -7,10 +7,10 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::headers::Identity;
-use super::model::exponential;
 use super::site::Page;
 use super::{Model, Setup, Site};
 use crate::cast::made_up_address;
+use crate::sim::exponential;
 
 /// The share of the mean pause that even the quickest click takes.
 const LEAST_PAUSE: f64 = 0.2;

@@ -6,7 +6,7 @@ use serde_json::json;
 use weir_drill::{Attack, Role, Scenario, Schedule, Shot};
 use weir_limiter::Class;
 
-use crate::world::{App, World};
+use crate::world::{App, World, anonymous};
 
 /// Real users alone, at this share of the capacity.
 fn calm(capacity: f64, share: f64, length: f64) -> Scenario {
@@ -19,12 +19,6 @@ fn play(scenario: &Scenario, app: &App) -> World {
     let mut world = World::new(scenario, app, &json!({}));
     world.play(Schedule::new(scenario));
     world
-}
-
-/// Each request comes from a new address, so nobody has a history.
-fn anonymous(scenario: &Scenario) -> impl Iterator<Item = Shot> {
-    let shots = Schedule::new(scenario).zip(0xf000_0000..);
-    shots.map(|(shot, number)| Shot { address: Ipv4Addr::from_bits(number), ..shot })
 }
 
 fn refused(world: &World) -> u64 {
@@ -70,7 +64,7 @@ fn an_idle_small_pod_serves_a_page_load_at_once() {
     for visit in 0..5 {
         world.play([Shot { at: f64::from(visit) * 30.0, is_heavy: false, ..first }; 20]);
     }
-    assert_eq!((world.forwarded, refused(&world)), (100, 0));
+    assert_eq!((world.waits.len(), refused(&world)), (100, 0));
     assert!(world.waits.iter().all(|wait| *wait < 1e-6));
 }
 
@@ -82,7 +76,7 @@ fn when_real_users_triple_none_turns_suspect_and_the_app_stays_at_its_release_ra
     // The newcomers take ten seconds to arrive, so their mean is lower.
     for (scenario, least) in [(busier, 845.0), (more, 770.0)] {
         let world = play(&scenario, &App::new(10, 0.01));
-        let (counts, rate) = (world.counts(), world.forwarded as f64 / scenario.length);
+        let (counts, rate) = (world.counts(), world.waits.len() as f64 / scenario.length);
         assert!(counts.is_under_pressure);
         assert!((least..860.0).contains(&rate), "{rate}");
         let suspect = counts.admitted[Class::Suspect] + counts.refused[Class::Suspect];

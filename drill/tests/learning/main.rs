@@ -1,7 +1,6 @@
 //! A policy with nothing but a selector, on apps of every kind and size, in simulated time.
 #![allow(clippy::unwrap_used)]
 
-mod app;
 mod world;
 
 use serde_json::{Value, json};
@@ -133,7 +132,7 @@ fn a_policy_that_is_applied_in_a_flood_empties_the_apps_queue() {
             let mut world = World::new(app, json!({"mode": "Bypass"}), seed);
             world.add_eager_bots(if is_eager { 4.0 } else { 0.0 });
             world.play(0.3, bots, 5.0);
-            world.apply(json!({}));
+            world.sim.apply(&json!({})).unwrap();
             world.play(0.3, bots, 90.0);
             let (after, (q, is_good)) = (world.play(0.3, bots, 30.0), is_measured(&world, app.q));
             let latency = after.latency / f64::from(after.answers);
@@ -196,10 +195,8 @@ fn a_release_that_halves_or_doubles_capacity_is_followed_within_a_minute() {
                 let mut world = after_an_overload(app, seed);
                 world.play(users, bots, 20.0);
                 match changes_servers {
-                    true => {
-                        world.station.servers = (world.station.servers as f64 * factor) as usize
-                    }
-                    false => world.station.speed = factor,
+                    true => world.sim.set_servers((world.sim.app.servers as f64 * factor) as usize),
+                    false => world.sim.set_slowness(1.0 / factor),
                 }
                 world.play(users, bots, 60.0);
                 // Users are never held for the app's sake, so with them alone the queue is not steady.
@@ -224,9 +221,11 @@ fn an_app_that_is_slow_for_its_own_reasons_does_about_as_well_as_in_bypass_and_q
                     world.play(0.3, if is_known { 1.5 } else { 0.0 }, 10.0);
                     world.play(0.5, 0.0, 25.0);
                     let usual = world.wait;
-                    (world.station.speed, world.wait) = (speed, usual + wait);
+                    world.sim.set_slowness(1.0 / speed);
+                    world.wait = usual + wait;
                     let during = world.play(0.5, 0.0, seconds).in_time;
-                    (world.station.speed, world.wait) = (1.0, usual);
+                    world.sim.set_slowness(1.0);
+                    world.wait = usual;
                     (during + world.play(0.5, 0.0, 30.0).in_time, world)
                 };
                 // A small app answers few requests, so its figure is the sum of several runs.
@@ -258,7 +257,7 @@ fn a_flood_of_requests_that_only_look_cheap_leaves_no_q_that_hurts_users() {
         let taught = world.learned().per_pod / app.q;
         // The app first works off what the bots left with it.
         while world.play(0.3, 0.0, 10.0).served() < 0.9 {
-            assert!(world.now < 3600.0, "{app:?}");
+            assert!(world.sim.now() < 3600.0, "{app:?}");
         }
         let after = world.play(0.7, 0.0, 20.0);
         (format!("{taught:.2} {}", after.refused), 100 * after.refused <= after.users)
@@ -273,11 +272,14 @@ fn a_written_q_is_where_learning_starts_and_holds_without_it() {
             let spec = json!({"capacity": {"perPod": format!("{q}/s")}, "learnCapacity": learns});
             let mut world = World::new(app, spec, seed);
             world.play(0.05, 0.0, 20.0);
-            let start = world.pods[0].stages().unwrap().derived.from;
+            let start = world.sim.pods[&0].gate.stages().unwrap().derived.from;
             assert_eq!(start, Some(q.into()));
             world.play(0.05, 3.0, 20.0);
-            assert_eq!(world.pods[0].stages().unwrap().derived.from == start, !learns);
-            world.pods[0].capacity(world.moment()).map(|it| (it.per_pod.round(), it.basis))
+            assert_eq!(world.sim.pods[&0].gate.stages().unwrap().derived.from == start, !learns);
+            world.sim.pods[&0]
+                .gate
+                .capacity(world.sim.moment())
+                .map(|it| (it.per_pod.round(), it.basis))
         });
         let is_near =
             |seen: Option<(f64, _)>| seen.is_some_and(|(q, _)| (170.0..230.0).contains(&q));

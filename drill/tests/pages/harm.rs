@@ -1,29 +1,29 @@
 //! What Weir says of its users, against what their browsers saw.
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
-use weir_drill::pages::{Model, Row, Setup};
+use weir_drill::pages::{Model, Row, Setup, Simulation};
 use weir_incident::Journal;
 use weir_limiter::insight::Harm;
 
-use crate::world::{Options, World, log};
+use crate::world::{Options, log, report};
 
 /// The percentages of pages that came within 5 s, and of API calls served: told, and true.
 fn compare(setup: &Setup, options: &Options) -> [(f64, f64); 2] {
-    let (mut world, mut journal) = (World::new(setup, options), Journal::default());
+    let (mut simulation, mut journal) =
+        (Simulation::new(setup, options).unwrap(), Journal::default());
     let mut told_by = |seconds: RangeInclusive<u64>| {
-        seconds.for_each(|second| world.report(&mut journal, second));
+        seconds.for_each(|second| report(&mut simulation, &mut journal, second));
         let mut all = Harm::default();
-        world.pods.iter().for_each(|pod| all += pod.harm);
+        simulation.world.pods.values().for_each(|pod| all += pod.gate.harm());
         all
     };
     // A page is told of when it ends, and scored by when it began.
     let [from, to] = [setup.calm(), setup.end()].map(|time| time as u64 + 2);
     let before = told_by(1..=from);
     let told = told_by(from + 1..=to).since(before).total();
-    world.play_until(Duration::from_secs_f64(setup.duration()));
-    let seen = world.crowd.score().summary().flood;
+    simulation.play_until(setup.duration());
+    let seen = simulation.crowd.score().summary().flood;
 
     let pages = [seen.first, seen.later, seen.before];
     let [whole, clicked] = [pages.map(|it| it.whole), pages.map(|it| it.clicked)]
@@ -67,10 +67,11 @@ fn in_floods_the_estimate_is_within_5_points() {
 #[test]
 fn in_a_flood_of_real_browsers_it_is_once_each_has_asked_twice() {
     let setup = Setup { log: None, ..setup("headless") };
-    let (mut world, mut journal) = (World::new(&setup, &Options::default()), Journal::default());
+    let (mut simulation, mut journal) =
+        (Simulation::new(&setup, &Options::default()).unwrap(), Journal::default());
     let [(told_before, seen_before), (told, seen)] = [1..=40, 41..=80].map(|seconds| {
-        seconds.for_each(|second| world.report(&mut journal, second));
-        (world.pods[0].harm, world.crowd.score().progress())
+        seconds.for_each(|second| report(&mut simulation, &mut journal, second));
+        (simulation.world.pods[&0].gate.harm(), simulation.crowd.score().progress())
     });
     let (told, seen) = (told.since(told_before).total(), seen.since(seen_before));
     let (told, seen) = (1.0 - told.broken / told.pages(), seen.whole as f64 / seen.ended as f64);

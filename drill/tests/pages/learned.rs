@@ -21,7 +21,8 @@ fn check(name: &str, pods: u32, targets: Targets, policy: &serde_json::Value) {
         (setup.with_capacity(5000.0 / f64::from(pods)), 1),
     ];
     for (setup, runs) in sizes {
-        let summary = run(&setup, &Options { relays: pods > 1, policy: policy.clone(), runs });
+        let summary =
+            run(&setup, &Options { has_operator: true, policy: policy.clone(), runs, shape: None });
         println!("{} on {pods} of {:.0}/s", line(name, &summary), setup.capacity());
         misses.extend(targets.misses(&summary).into_iter().filter(|miss| !miss.starts_with("p95")));
     }

@@ -3,7 +3,6 @@
 
 mod harm;
 mod learned;
-mod pod;
 mod scaling;
 mod signatures;
 mod table;

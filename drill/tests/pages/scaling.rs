@@ -1,12 +1,9 @@
 //! Whole pages under an HPA on demand, with a policy that has no capacity.
 
-use std::time::Duration;
-
 use serde_json::json;
-use weir_drill::pages::{Flood, Model, Setup};
-use weir_limiter::fleet::demand_pods;
+use weir_drill::pages::{Flood, Model, Setup, Simulation};
 
-use crate::world::{Options, World};
+use crate::world::Options;
 
 const CALM: u64 = 30;
 /// Seconds, as the HPA's defaults and a quick start have them.
@@ -27,26 +24,29 @@ fn setup(q: f64, seed: u64) -> Setup {
 
 /// The pods at the end, and the percentage of whole pages in the minute after the first two.
 fn scale(setup: &Setup) -> (usize, f64) {
-    let options = Options { relays: true, policy: json!({"capacity": null}), runs: 1 };
-    let (mut world, mut demand, mut wanted) = (World::new(setup, &options), 0.0, 1);
-    let mut before = world.crowd.score().progress();
+    let options =
+        Options { has_operator: true, policy: json!({"capacity": null}), ..Options::default() };
+    let mut simulation = Simulation::new(setup, &options).unwrap();
+    let mut before = simulation.crowd.score().progress();
     for second in 1..=CALM + 180 {
-        let now = Duration::from_secs(second);
-        world.play_until(now);
-        let reports = Vec::from_iter(world.pods.iter_mut().filter_map(|pod| pod.report(now)));
-        demand += (demand_pods(reports) - demand) / 4.0;
+        simulation.play_until(second as f64);
+        let world = &mut simulation.world;
+        let wanted = world.operator.demand_pods().unwrap_or_default() / 0.7;
         let pods = world.pods.len();
         match second % SYNC_EVERY {
-            0 if demand / 0.7 > 1.1 * pods as f64 => wanted = (demand / 0.7).ceil() as usize,
-            START_TAKES => (pods..wanted).for_each(|_| world.scale_up(now)),
+            0 if wanted > 1.1 * pods as f64 => {
+                world.scale_to(wanted.ceil() as usize).unwrap();
+                world.pods.values_mut().skip(pods).for_each(|pod| pod.is_ready = false);
+            }
+            START_TAKES => world.pods.values_mut().for_each(|pod| pod.is_ready = true),
             _ => {}
         }
         if second == CALM + 120 {
-            before = world.crowd.score().progress();
+            before = simulation.crowd.score().progress();
         }
     }
-    let last = world.crowd.score().progress().since(before);
-    (world.pods.len(), 100.0 * last.whole as f64 / last.ended as f64)
+    let last = simulation.crowd.score().progress().since(before);
+    (simulation.world.pods.len(), 100.0 * last.whole as f64 / last.ended as f64)
 }
 
 #[test]

@@ -4,7 +4,6 @@
 use std::collections::HashSet;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::request::Parts;
 use http::{HeaderName, Method};
@@ -12,12 +11,12 @@ use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use serde_json::json;
-use weir_drill::pages::{Model, Row, Setup};
+use weir_drill::pages::{Model, Row, Setup, Simulation};
+use weir_drill::sim::{INGRESS, START};
 use weir_incident::{Incident, Journal, Signature, Unnamed, rule};
 use weir_limiter::{Gate, Head, Refuser, Seed, Verdict};
 
-use crate::pod::{INGRESS, START};
-use crate::world::{Options, World, log};
+use crate::world::{Options, log, report};
 
 const CALM: u64 = 120;
 const RATE: u32 = 2000;
@@ -53,7 +52,7 @@ const TRAITS: [Trait; 10] = [
 struct Shape(Vec<Trait>, u8);
 
 struct Trial<'a> {
-    world: World<'a>,
+    simulation: Simulation<'a>,
     journal: Journal,
     second: u64,
     /// Users' requests for pages in the calm.
@@ -95,10 +94,11 @@ fn share(signature: &Signature, requests: &[Parts]) -> f64 {
 
 impl<'a> Trial<'a> {
     fn after_calm(setup: &'a Setup) -> Self {
-        let (mut world, mut journal) = (World::new(setup, &Options::default()), Journal::default());
-        world.heard = Some(Vec::new());
-        (1..=setup.calm() as u64).for_each(|second| world.report(&mut journal, second));
-        let pages = world
+        let (mut simulation, mut journal) =
+            (Simulation::new(setup, &Options::default()).unwrap(), Journal::default());
+        simulation.heard = Some(Vec::new());
+        (1..=setup.calm() as u64).for_each(|second| report(&mut simulation, &mut journal, second));
+        let pages = simulation
             .heard
             .iter()
             .flatten()
@@ -106,7 +106,7 @@ impl<'a> Trial<'a> {
             .cloned()
             .collect();
         Self {
-            world,
+            simulation,
             journal,
             second: setup.calm() as u64,
             pages,
@@ -148,13 +148,11 @@ impl<'a> Trial<'a> {
                 let which = self.random.random_range(0..shapes.len());
                 let head = self.request(shapes[which]);
                 sent[which].push(head.clone());
-                self.world.inject(
-                    head,
-                    Duration::from_secs(self.second) + Duration::from_secs(1) * index / RATE,
-                );
+                self.simulation
+                    .inject(head, self.second as f64 + f64::from(index) / f64::from(RATE));
             }
             self.second += 1;
-            self.world.report(&mut self.journal, self.second);
+            report(&mut self.simulation, &mut self.journal, self.second);
         }
         sent
     }
@@ -164,7 +162,7 @@ impl<'a> Trial<'a> {
     }
 
     fn users_hit(&self, signature: &Signature) -> f64 {
-        let heard = self.world.heard.as_ref().unwrap();
+        let heard = self.simulation.heard.as_ref().unwrap();
         let address = |head: &'_ Parts| head.headers["x-forwarded-for"].clone();
         let hit = heard.iter().zip(denied(signature, heard)).filter(|(_, is_denied)| *is_denied);
         let hit = HashSet::<_>::from_iter(hit.map(|(head, _)| address(head)));
@@ -286,7 +284,7 @@ fn a_flash_crowd_gets_no_rule_though_it_all_comes_to_one_new_page() {
         let mut setup = Setup { growth, pods, log: None, ..setup(1) };
         setup.model.length = 20.0;
         let mut trial = Trial::after_calm(&setup);
-        trial.world.disguise = Some(|head| {
+        trial.simulation.disguise = Some(|head| {
             let is_arrival =
                 head.headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin");
             // Its reloads are of the same page.
@@ -295,7 +293,8 @@ fn a_flash_crowd_gets_no_rule_though_it_all_comes_to_one_new_page() {
                 set(head, "referer", "https://news.example/".into());
             }
         });
-        (CALM + 1..=CALM + 20).for_each(|second| trial.world.report(&mut trial.journal, second));
+        (CALM + 1..=CALM + 20)
+            .for_each(|second| report(&mut trial.simulation, &mut trial.journal, second));
         trial.assert_unnamed(Unnamed::Crowd);
     }
 }
@@ -305,10 +304,11 @@ fn nor_does_one_that_comes_to_a_costly_page() {
     let model = Model { costly_share: 0.0, ..setup(3).model };
     let setup = Setup { growth: 8.0, log: None, model, ..setup(3) };
     let mut trial = Trial::after_calm(&setup);
-    trial.world.disguise = Some(|head| {
+    trial.simulation.disguise = Some(|head| {
         head.uri = head.uri.to_string().replace("/product/", "/diff/").parse().unwrap()
     });
-    (CALM + 1..=CALM + 20).for_each(|second| trial.world.report(&mut trial.journal, second));
+    (CALM + 1..=CALM + 20)
+        .for_each(|second| report(&mut trial.simulation, &mut trial.journal, second));
     trial.assert_unnamed(Unnamed::Crowd);
 }
 
@@ -327,7 +327,8 @@ fn the_drills_floods_get_no_rule_that_hits_over_1_percent() {
         let model = Model { calm: CALM as f64, ..Model::default() };
         let setup = Setup { log: log(), ..Row::named(row).unwrap().setup(model) };
         let mut trial = Trial::after_calm(&setup);
-        (CALM + 1..=CALM + 30).for_each(|second| trial.world.report(&mut trial.journal, second));
+        (CALM + 1..=CALM + 30)
+            .for_each(|second| report(&mut trial.simulation, &mut trial.journal, second));
         println!(
             "{row}: {:?} {:?}",
             trial.incident().unnamed,

@@ -57,7 +57,7 @@ fn real_browsers() {
 
 #[test]
 fn pods_that_hear_of_each_other_do_as_well() {
-    check("botnet-8", |setup| setup, &Options { relays: true, ..Options::default() });
+    check("botnet-8", |setup| setup, &Options { has_operator: true, ..Options::default() });
 }
 
 #[test]

@@ -6,6 +6,8 @@ use std::time::Duration;
 use super::{Ban, Baseline, Regular, Vouch};
 use crate::Tag;
 
+/// The least time between two batches from a pod. The first after a quiet spell goes at once.
+pub const NEWS_GAP: Duration = Duration::from_millis(200);
 /// In one message from a pod. Together they stay under 64 KiB.
 pub const MAX_SPENDS: usize = 384;
 pub const MAX_BANS: usize = 512;

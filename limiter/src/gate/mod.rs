@@ -3,6 +3,7 @@
 mod admit;
 mod fleet;
 mod inspect;
+mod reporter;
 mod rules;
 mod scheduler;
 mod store;
@@ -21,6 +22,7 @@ use http::header::LOCATION;
 use parking_lot::Mutex;
 
 pub use self::inspect::GateCounts;
+pub use self::reporter::Reporter;
 use self::rules::{Rules, Signals};
 use self::scheduler::Scheduler;
 pub use self::terms::{BodyTerms, HeaderTerms, Hold, PeerTerms};

@@ -18,7 +18,6 @@ use futures::future::BoxFuture;
 
 pub use self::connect::Connector;
 use self::file::FileControl;
-pub use self::peers::NEWS_GAP;
 use self::stream::StreamControl;
 use crate::Source;
 use crate::admission::Admission;

@@ -1,14 +1,9 @@
 //! The part of one control stream that is about the pod's peers: shares and news.
 
-use std::time::Duration;
-
 use tokio::time::{Instant, sleep_until};
-use weir_limiter::fleet::{News, Shares};
+use weir_limiter::fleet::{NEWS_GAP, News, Shares};
 
 use crate::admission::Admission;
-
-/// The least time between two batches. The first after a quiet spell goes at once.
-pub const NEWS_GAP: Duration = Duration::from_millis(200);
 
 pub(super) struct Peers<'a> {
     admission: &'a Admission,

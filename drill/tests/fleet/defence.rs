@@ -25,9 +25,9 @@ fn is_banned(world: &mut World, pod: usize, client: usize) -> bool {
 #[test]
 fn a_ban_reaches_every_pod_within_half_a_second_and_pods_that_come_later() {
     let mut world = World::new(4, banning());
-    while world.pods[&0].gate.counts(world.now).bans == 0 {
+    while world.pods[&0].gate.counts(world.moment()).bans == 0 {
         world.offer(1000.0, 0.01, Some(1.0));
-        assert!(world.seconds() < 10.0);
+        assert!(world.now() < 10.0);
     }
     world.wait(0.5);
     assert!((1..4).all(|pod| is_banned(&mut world, pod, 1) && world.passes(pod, 2)));
@@ -53,7 +53,7 @@ fn a_pod_explains_the_ban_of_another_before_the_client_comes_to_it() {
     world.wait(0.5);
 
     for (client, class, is_held) in [(stranger, "suspect", true), (regular, "known", false)] {
-        let told = world.pods[&0].gate.explain(address(client).into(), world.now);
+        let told = world.pods[&0].gate.explain(address(client).into(), world.moment());
         assert!(told.reasons[1].starts_with("another pod has banned it"), "{told:?}");
         assert_eq!((&*told.class, told.banned_for_seconds.is_some()), (class, is_held));
         assert_eq!(is_banned(&mut world, 0, client), is_held);
@@ -66,15 +66,15 @@ fn a_pod_that_starts_in_an_attack_serves_the_regulars_at_once() {
     for attack in [Single, Botnet, Rotate, Pulse, Heavy, Sleeper, Mimic] {
         let scenario = Scenario { calm: 15.0, length: 10.0, ..Scenario::new(2000.0, Some(attack)) };
         let mut world = World::new(2, json!({"capacity": {"perPod": "1000/s"}}));
-        let (mut shots, start) = (Schedule::new(&scenario).peekable(), world.seconds());
+        let (mut shots, start) = (Schedule::new(&scenario).peekable(), world.now());
         world.play(&mut shots, start, 20.0);
         world.scale_to(3);
-        world.is_newest_ready = false;
+        world.pods.get_mut(&2).unwrap().is_ready = false;
         world.play(&mut shots, start, 20.2);
-        world.is_newest_ready = true;
+        world.pods.get_mut(&2).unwrap().is_ready = true;
         world.play(&mut shots, start, 25.0);
         world.wait(1.0);
-        let regulars = world.pods[&2].score.summary().regulars;
+        let regulars = world.scores[&2].summary().regulars;
         println!("{attack:?}: {regulars:?}");
         assert!(regulars.served_percent.unwrap() >= 95.0, "{attack:?}: {regulars:?}");
     }
@@ -88,7 +88,7 @@ fn a_session_that_the_app_vouches_for_is_trusted_on_every_pod_until_it_takes_tha
         world.wait(0.5);
         world.response.clear();
         let trusted =
-            |world: &World| world.pods[&pod].gate.counts(world.now).admitted[Class::Trusted];
+            |world: &World| world.pods[&pod].gate.counts(world.moment()).admitted[Class::Trusted];
         let before = trusted(world);
         world.passes(pod, 1) && trusted(world) > before
     };
@@ -100,8 +100,8 @@ fn a_session_that_the_app_vouches_for_is_trusted_on_every_pod_until_it_takes_tha
         world.passes(0, 1);
         assert_eq!(is_trusted(&mut world, 1), word);
         world.wait(1.5);
-        world.scale_to(world.pods.len() + 1);
-        let newest = world.pods.len() - 1;
+        let newest = world.pods.len();
+        world.scale_to(newest + 1);
         assert_eq!(is_trusted(&mut world, newest), word);
     }
 }
@@ -181,7 +181,7 @@ fn a_briefing_that_nobody_asked_for_goes_nowhere() {
     let briefing = Some(Briefing { is_pressed: true, regulars, baseline: None });
     world.say(1, FromSidecar::News(News { briefing, ..News::default() }));
     world.wait(0.5);
-    let counts = world.pods[&0].gate.counts(world.now);
+    let counts = world.pods[&0].gate.counts(world.moment());
     assert_eq!((counts.clients, counts.is_under_pressure), (0, false));
 }
 

@@ -69,7 +69,7 @@ fn traffic_under_a_limit_all_passes_however_it_is_balanced() {
             let (gap, is_total) = (1.0 / (0.6 * rate), spec.get("capacity").is_some());
             for number in 0..(20.0 / gap) as usize {
                 let pod = world.pick(first_gets);
-                let refusal = world.refusal(pod, 1).filter(|_| !is_total || world.seconds() > 3.0);
+                let refusal = world.refusal(pod, 1).filter(|_| !is_total || world.now() > 3.0);
                 assert_eq!(refusal, None, "request {number}, {first_gets:?}: {spec}");
                 world.wait(gap);
             }
@@ -184,7 +184,8 @@ fn no_budget_is_handed_out_twice_across_a_change_of_leader() {
 #[test]
 fn an_idle_fleet_and_a_calm_one_change_no_status() {
     let mut world = World::new(4, budgets().remove(0).0);
-    let writes = |world: &mut World| world.fleet.take_statuses(false, Default::default()).len();
+    let writes =
+        |world: &mut World| world.operator.fleet.take_statuses(false, Default::default()).len();
     world.wait(2.0);
     assert_eq!(writes(&mut world), 1);
     for rate in [1e-3, 100.0] {

@@ -27,7 +27,7 @@ fn scenario(pods: usize, attack: Option<Attack>) -> Scenario {
 /// Plays it under an autoscaler, and returns the most pods, and the pods a while after its end.
 fn scale(pods: usize, scenario: &Scenario) -> (usize, usize) {
     let mut world = World::new(pods, json!({"capacity": {"perPod": format!("{Q}/s")}}));
-    let (mut shots, start) = (Schedule::new(scenario).peekable(), world.seconds());
+    let (mut shots, start) = (Schedule::new(scenario).peekable(), world.now());
     for second in (10..=scenario.end() as u32).step_by(5) {
         world.play(&mut shots, start, second.into());
         let wanted = (world.demand_pods() / TARGET).ceil() as usize;

@@ -1,22 +1,19 @@
 //! A Q that pods learn: how the operator shares and keeps it, and what an autoscaler makes of it.
 
 use serde_json::{Value, json};
+use weir_drill::sim::{App, pod_object};
 use weir_drill::{Attack, Scenario, Schedule};
 use weir_limiter::{Basis, Learned, Report};
 use weir_policy::Rate;
 use weir_protocol::FromSidecar;
 
-use crate::world::{World, pod_object};
+use crate::world::World;
 
 /// Of an app with two workers.
 const Q: f64 = 200.0;
 
 fn world(pods: usize, spec: Value) -> World {
-    let mut world = World::new(0, spec);
-    world.workers = |_| 2;
-    world.scale_to(pods);
-    world.wait(1.0);
-    world
+    World::of(App::with_workers(2), pods, spec)
 }
 
 /// The regulars of `pods` pods, and perhaps an attack after ten seconds.
@@ -27,7 +24,7 @@ fn scenario(pods: usize, attack: Option<Attack>, length: f64) -> Scenario {
 
 /// `each` is called every five seconds.
 fn play(world: &mut World, scenario: &Scenario, mut each: impl FnMut(&mut World)) {
-    let (mut shots, start) = (Schedule::new(scenario).peekable(), world.seconds());
+    let (mut shots, start) = (Schedule::new(scenario).peekable(), world.now());
     for second in (5..=scenario.end() as u32).step_by(5) {
         world.play(&mut shots, start, second.into());
         each(world);
@@ -39,7 +36,7 @@ fn flood(world: &mut World) {
 }
 
 fn autoscale(world: &mut World) {
-    let demand = world.fleet.demand_pods().next().map_or(0.0, |(_, pods)| pods);
+    let demand = world.operator.fleet.demand_pods().next().map_or(0.0, |(_, pods)| pods);
     world.scale_to(((demand / 0.7).ceil() as usize).clamp(world.pods.len(), 12));
 }
 
@@ -58,7 +55,7 @@ fn status_shows_a_lower_bound_and_then_what_is_measured() {
     play(&mut world, &scenario(3, None, 5.0), |_| ());
     let status = world.status();
     assert_eq!((status.capacity.unwrap().basis, status.derived), (Basis::LowerBound, None));
-    assert_eq!(world.fleet.demand_pods().count(), 0);
+    assert_eq!(world.operator.fleet.demand_pods().count(), 0);
 
     flood(&mut world);
     let status = world.status();
@@ -99,7 +96,7 @@ fn one_pod_cannot_set_q_for_the_others() {
         world.wait(60.0);
         let capacity = world.status().capacity.unwrap();
         assert!(
-            (world.pods[&1].gate.capacity(world.now).unwrap().per_pod / Q - 1.0).abs() < 0.15
+            (world.pods[&1].gate.capacity(world.moment()).unwrap().per_pod / Q - 1.0).abs() < 0.15
                 && is_near(&capacity.per_pod, Q),
             "{pods} pods: {capacity:?}"
         );
@@ -109,9 +106,11 @@ fn one_pod_cannot_set_q_for_the_others() {
 #[test]
 fn a_fallback_learns_for_each_workload_and_yields_to_any_other_policy() {
     let mut world = World::new(0, json!({"fallback": true, "selector": null}));
-    world.workers = |pod| 1 + pod % 2;
-    world.workloads = 2;
-    world.scale_to(4);
+    world.operator.workloads = 2;
+    for pod in 0..4 {
+        world.app.servers = 1 + pod % 2;
+        world.scale_to(pod + 1);
+    }
     flood(&mut world);
     let status = world.status();
     let [small, large] = &status.workloads[..] else { panic!("{status:?}") };
@@ -123,15 +122,18 @@ fn a_fallback_learns_for_each_workload_and_yields_to_any_other_policy() {
     world.wait(0.1);
     assert!(has_q(&world, 4, Q / 2.0) && has_q(&world, 5, Q));
 
-    let mut other = world.policy.clone();
+    let mut other = world.operator.policy.clone();
     (other.name.name, other.uid, other.status) = ("younger".into(), "younger".into(), None);
     other.spec =
         json!({"selector": {"matchLabels": {"app": "shop"}}, "capacity": {"perPod": "7/s"}});
-    world.fleet.apply_policy(other);
+    world.operator.fleet.apply_policy(other);
     world.wait(0.1);
     assert!(has_q(&world, 4, 7.0));
-    assert_eq!(world.fleet.starting_plan("shop", &pod_object(0).labels).plan.policy, "younger");
-    assert_eq!(world.fleet.starting_plan("shop", &Default::default()).plan.policy, "shop");
+    assert_eq!(
+        world.operator.fleet.starting_plan("shop", &pod_object(0).labels).plan.policy,
+        "younger"
+    );
+    assert_eq!(world.operator.fleet.starting_plan("shop", &Default::default()).plan.policy, "shop");
 }
 
 /// Regulars who ask for three pods' worth.
@@ -157,8 +159,7 @@ fn real_users_get_their_pods_and_a_botnet_one_at_most() {
 
 #[test]
 fn pods_stop_growing_where_one_database_is_the_limit() {
-    let mut world = world(1, json!({}));
-    world.share_workers(2);
+    let mut world = World::of(App { shares_database: true, ..App::with_workers(2) }, 1, json!({}));
     play(&mut world, &rush(180.0), autoscale);
     let status = world.status();
     assert!(world.pods.len() <= 6, "{} {status:?}", world.pods.len());
