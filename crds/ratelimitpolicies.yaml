@@ -483,7 +483,7 @@ spec:
               learnCapacity:
                 description: >-
                   Learn Q from the app's answers, starting from `capacity.perPod` if that is set.
-                  By default only a policy with no capacity, bucket or limit does.
+                  By default a policy does unless it writes a capacity or a bucket.
                 type: boolean
               limits:
                 description: >-

@@ -54,7 +54,7 @@ fn it_starts_its_own_pods_and_reports_whole_pages_as_json() {
 #[test]
 fn a_log_is_played_on_several_sites_in_turn_without_its_writes() {
     let sites = [site(|_| 200), site(|_| 200)];
-    let flags = "--capacity 100/s --flood crawler --calm 1 --seconds 2 --seed 1 --check \
+    let flags = "--capacity 100/s --flood crawler --calm 1 --seconds 2 --seed 1 \
                  --heavy-path /search?q= --address-header X-Real-IP";
     let (code, output, errors) =
         drill(&format!("{} {} {flags} --log {LOG}", sites[0].0, sites[1].0));

@@ -172,11 +172,10 @@ impl Analyst {
     /// Brings the shares of the incident's signatures up to date, and adds any that are new.
     pub(crate) fn examine(&self, incident: &mut Incident, now: Timestamp) {
         let floods = || self.batches.iter().map(|batch| &batch.flood);
-        let rounds = self
-            .batches
-            .front()
-            .zip(self.batches.back())
-            .map_or(0, |(first, last)| last.round - first.round + 1);
+        // Newcomers also come while requests only queue, which is before any flood is sampled.
+        let first = self.batches.iter().find(|batch| batch.flood.of > 0);
+        let rounds =
+            first.zip(self.batches.back()).map_or(0, |(first, last)| last.round - first.round + 1);
         let is_ripe = rounds >= LEAST_ROUNDS || self.samples > MAX_SAMPLES / 2;
         if floods().map(|it| it.requests.len()).sum::<usize>() < LEAST_SAMPLES || !is_ripe {
             incident.signatures.iter_mut().for_each(|it| it.flood_now = None);

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 
-use weir_limiter::{Moment, Report, Retune};
+use weir_control::Retune;
+use weir_limiter::{Moment, Report};
 
 use crate::analyst::Analyst;
 use crate::{Incident, Point, Retuned, Signature, Unnamed};

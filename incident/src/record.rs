@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_limiter::insight::{Fates, Harm};
+use weir_limiter::insight::{Harm, Outcomes};
 
 use crate::{Signature, percent};
 
@@ -122,14 +122,14 @@ impl fmt::Display for Unnamed {
 }
 
 /// The answer to "are my users all right?", in a line.
-pub fn describe_harm(fates: Fates) -> String {
-    let (pages, calls) = (fates.pages(), fates.api_served + fates.api_refused);
+pub fn describe_harm(outcomes: Outcomes) -> String {
+    let (pages, calls) = (outcomes.pages(), outcomes.api_served + outcomes.api_refused);
     let [whole, delayed, broken] =
-        [fates.whole, fates.delayed, fates.broken].map(|it| percent(it / pages));
+        [outcomes.whole, outcomes.delayed, outcomes.broken].map(|it| percent(it / pages));
     let pages = (pages >= 0.5)
         .then(|| format!("of {pages:.0} pages, {whole} whole, {delayed} delayed, {broken} broken"));
     let calls = (calls > 0.0).then(|| {
-        format!("of {calls:.0} known API calls, {} refused", percent(fates.api_refused / calls))
+        format!("of {calls:.0} known API calls, {} refused", percent(outcomes.api_refused / calls))
     });
     let parts = Vec::from_iter(pages.into_iter().chain(calls));
     if parts.is_empty() { "no pages, and no known API calls".into() } else { parts.join("; ") }

@@ -4,9 +4,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use weir_control::{Reason, Retune};
 use weir_incident::{Change, Incident, Journal, KEPT, Unnamed};
-use weir_limiter::insight::{Fates, Harm};
-use weir_limiter::{LimitReport, Reason, Report, Retune};
+use weir_limiter::insight::{Harm, Outcomes};
+use weir_limiter::{LimitReport, Report};
 
 #[derive(Default)]
 struct Rig {
@@ -36,7 +37,7 @@ impl Rig {
                         refused,
                     }],
                     harm: Harm {
-                        history: Fates { whole: 4.0, broken: 1.0, ..Fates::default() },
+                        history: Outcomes { whole: 4.0, broken: 1.0, ..Outcomes::default() },
                         ..Harm::default()
                     },
                     ..Report::default()

@@ -13,7 +13,7 @@ use http::{HeaderMap, StatusCode};
 use httparse::Header;
 use weir_limiter::fleet::Shares;
 use weir_limiter::plan::{Dimension, Headers, Key, LeakyBucket, Limit, Pacing, Scope, TokenBucket};
-use weir_limiter::{Answer, Gate, Head, Moment, Outcome, Plan, RawHead, Seed, Verdict};
+use weir_limiter::{Answer, Ending, Gate, Head, Moment, Outcome, Plan, RawHead, Seed, Verdict};
 
 const BATCH: u32 = 32;
 const ROUND: u32 = 1 << 20;
@@ -134,7 +134,11 @@ fn measure(Case { plan, clients, fields, pods }: Case) -> (f64, f64, f64) {
                 }
             });
             admitted += visits.len();
-            visits.drain(..).for_each(|visit| _ = gate.finish(visit, Some(answer), now));
+            visits.drain(..).for_each(|visit| {
+                let mut visit = visit;
+                gate.hear_answer(&mut visit, answer, now);
+                gate.finish(visit, Ending::Whole, now);
+            });
             (deciding, finishing) = (deciding + (decided - began), finishing + decided.elapsed());
         }
         [deciding, finishing].map(|time| time.as_nanos() as f64 / f64::from(ROUND))

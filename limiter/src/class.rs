@@ -2,6 +2,8 @@
 
 use std::ops::{Index, IndexMut};
 
+use crate::plan::Weights;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
     /// Has a verified token or tier key, or a session that the app vouched for.
@@ -29,6 +31,12 @@ impl Class {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct PerClass<T>(pub [T; Class::ALL.len()]);
+
+impl From<Weights> for PerClass<u32> {
+    fn from(Weights { trusted, known, unknown, suspect }: Weights) -> Self {
+        Self([trusted, known, unknown, suspect])
+    }
+}
 
 impl<T> Index<Class> for PerClass<T> {
     type Output = T;

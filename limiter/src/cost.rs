@@ -20,15 +20,15 @@ impl Cost {
     }
 
     /// Windows count whole requests.
-    pub(crate) fn rounded_up(self) -> u64 {
+    pub fn rounded_up(self) -> u64 {
         self.0.div_ceil(Self::ONE.0)
     }
 
-    pub(crate) const fn from_thousandths(thousandths: u64) -> Self {
+    pub const fn from_thousandths(thousandths: u64) -> Self {
         Self(thousandths)
     }
 
-    pub(crate) const fn thousandths(self) -> u64 {
+    pub const fn thousandths(self) -> u64 {
         self.0
     }
 }

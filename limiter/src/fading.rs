@@ -8,18 +8,18 @@ pub(crate) fn fade(elapsed: f64, memory: f64) -> f64 {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Fading {
+pub struct Fading {
     sum: f64,
     at: Moment,
 }
 
 impl Fading {
     /// `memory` is in seconds. At a steady rate, the sum is that rate times `memory`.
-    pub(crate) fn sum(&self, memory: f64, now: Moment) -> f64 {
+    pub fn sum(&self, memory: f64, now: Moment) -> f64 {
         self.sum * fade(now.seconds_since(self.at), memory)
     }
 
-    pub(crate) fn add(&mut self, amount: f64, memory: f64, now: Moment) -> f64 {
+    pub fn add(&mut self, amount: f64, memory: f64, now: Moment) -> f64 {
         *self = Self { sum: self.sum(memory, now) + amount, at: now.max(self.at) };
         self.sum
     }

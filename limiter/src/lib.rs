@@ -1,11 +1,11 @@
 //! Weir's decisions, with no I/O, no async and no clock: `now` is always an argument.
 //!
 //! A [`Gate`] enforces a [`Plan`] in two stages, token buckets and then a leaky queue. Under
-//! pressure both know each caller's [`Class`]. A [`Tuner`] turns each [`Report`] of load into a
-//! [`Tuning`] that scales the plan.
+//! pressure both know each caller's [`Class`]. Each [`Report`] of load goes to `weir-control`, which
+//! answers with a [`Tuning`] that scales the plan.
 //!
 //! Imports point one way. Each of these uses only those before it: the small types at the top,
-//! `plan`, `request`, `limits`, `capacity`, `visitors`, `queue`, `fleet`, `insight`, `gate`.
+//! `request`, `limits`, `capacity`, `load`, `visitors`, `queue`, `fleet`, `insight`, `gate`.
 
 mod capacity;
 mod class;
@@ -15,8 +15,7 @@ pub mod fleet;
 mod gate;
 pub mod insight;
 mod limits;
-mod moment;
-pub mod plan;
+mod load;
 mod queue;
 mod request;
 mod table;
@@ -30,21 +29,29 @@ pub mod caller {
     };
 }
 
-pub use capacity::{Basis, Learned, LimitReport, NormalUser, Reason, Report, Retune, Tuner};
-pub use capacity::{CpuSample, CpuWindow, SampledCpu};
+/// The arithmetic that a pod's limits and the operator's accounts share.
+pub mod counting {
+    pub use crate::fading::Fading;
+    pub use crate::limits::bucket::{Level, Refill};
+    pub use crate::limits::shares::is_quota;
+    pub use crate::limits::window::{Log, Window};
+    pub use crate::table::Table;
+}
+
+pub use capacity::CpuWindow;
+pub use capacity::{Basis, Learned, LimitReport, NormalUser, Report};
 pub use class::{Class, PerClass};
 pub use cost::Cost;
-pub use gate::{Answer, Bill, Gate, GateCounts, Outcome, Reporter, Usage, Verdict, Visit};
+pub use gate::{Answer, Bill, Ending, Gate, GateCounts, Outcome, Reporter, Usage, Verdict, Visit};
 pub use gate::{BodyTerms, HeaderTerms, Hold, PeerTerms};
-pub use insight::advisor::{Advisor, Topic};
 pub use limits::refusal::{Allowance, Refusal, Refuser};
 pub use limits::tally::{BURST_USE_BOUNDS, LimitCounts};
 pub use limits::window::end_of_month;
-pub use moment::Moment;
-pub use plan::{Plan, PlanError, Tuning};
 pub use queue::Ticket;
 pub use request::client::{is_cdn_header, is_private_address};
 pub use request::pattern::compile_path_regex;
 pub use request::{Head, RawHead, Seed, Tag};
 pub use table::share::{set_table_memory, table_memory};
 pub use visitors::MAX_CLIENTS;
+pub use weir_plan as plan;
+pub use weir_plan::{Moment, Plan, PlanError, Tuning};

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use kube::Resource;
 use serde_json::Value;
-use weir_limiter::plan::NetworkList;
+use weir_plan::NetworkList;
 
 use crate::lists::{self, Origin, read_list};
 use crate::yaml::{self, Document};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use weir_limiter::plan::{
-    self, Derived, LONGEST_WAIT, LeakyBucket, Learning, OPEN_CAPACITY, PACE, PAGE_LOAD,
+use weir_plan::{
+    self as plan, Derived, LONGEST_WAIT, LeakyBucket, Learning, OPEN_CAPACITY, PACE, PAGE_LOAD,
     TokenBucket, Wait,
 };
 
@@ -25,7 +25,7 @@ fn written_q(spec: &RateLimitPolicySpec) -> Option<f64> {
 
 fn learns(spec: &RateLimitPolicySpec) -> bool {
     let has_stage = spec.token_bucket.is_some() || spec.leaky_bucket.is_some();
-    spec.learn_capacity.unwrap_or(spec.capacity.is_none() && !has_stage && spec.limits.is_empty())
+    spec.learn_capacity.unwrap_or(spec.capacity.is_none() && !has_stage)
 }
 
 pub(crate) fn learning(spec: &RateLimitPolicySpec) -> Option<Learning> {
@@ -54,6 +54,7 @@ pub(crate) fn derived(spec: &RateLimitPolicySpec) -> Derived {
     let defaults = Derived {
         min_body_rate: connections.min_body_rate.is_none(),
         response_timeout: connections.response_timeout.is_none(),
+        cpu_above: spec.feedback.as_ref().and_then(|it| it.cpu.as_ref()?.above).is_none(),
         ..Derived::default()
     };
     let Some(q) = capacity(spec).0 else { return defaults };

@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
-use weir_limiter::plan::{Cpu, MONTH};
+use weir_plan::{Cpu, MONTH};
 
 const SECONDS_IN: [(&[&str], f64); 5] = [
     (&["ms", "millisecond", "milliseconds"], 0.001),

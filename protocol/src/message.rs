@@ -101,22 +101,21 @@ fn learned(capacity: wire::Capacity) -> Option<Learned> {
         wire::capacity::Basis::LowerBound => Basis::LowerBound,
         wire::capacity::Basis::Measured => Basis::Measured,
     };
-    let wire::Capacity { per_pod, is_probing, when_full, .. } = capacity;
+    let wire::Capacity { per_pod, when_full, .. } = capacity;
     (per_pod >= 1e-6 || basis == Basis::LowerBound).then(|| Learned {
         per_pod: news::capacity(per_pod),
         basis,
-        is_probing,
         when_full: when_full.map(news::capacity),
     })
 }
 
-fn wire_capacity(Learned { per_pod, basis, is_probing, when_full }: Learned) -> wire::Capacity {
+fn wire_capacity(Learned { per_pod, basis, when_full }: Learned) -> wire::Capacity {
     let basis = match basis {
         Basis::Written => wire::capacity::Basis::Written,
         Basis::LowerBound => wire::capacity::Basis::LowerBound,
         Basis::Measured => wire::capacity::Basis::Measured,
     };
-    wire::Capacity { per_pod, basis: basis.into(), is_probing, when_full }
+    wire::Capacity { per_pod, basis: basis.into(), when_full }
 }
 
 impl FromSidecar {
@@ -318,7 +317,7 @@ impl ToSidecar {
 #[cfg(test)]
 mod tests {
     use weir_limiter::insight::{
-        Attribute, AttributeKind, Drawn, Fates, Harm, Samples, VisitorSample,
+        Attribute, AttributeKind, Drawn, Harm, Outcomes, Samples, VisitorSample,
     };
 
     use super::*;
@@ -355,7 +354,7 @@ mod tests {
             reading: Some(5.5),
             never_verifies: true,
             harm: Harm {
-                solved: Fates { delayed: 1.5, api_refused: 2.0, ..Fates::default() },
+                solved: Outcomes { delayed: 1.5, api_refused: 2.0, ..Outcomes::default() },
                 ..Harm::default()
             },
             samples: Samples {
@@ -372,7 +371,6 @@ mod tests {
             capacity: Some(Learned {
                 per_pod: 60.0,
                 basis: Basis::Measured,
-                is_probing: true,
                 when_full: Some(58.0),
             }),
             latency_p99: Some(Duration::from_millis(7)),

@@ -94,7 +94,7 @@ fn briefing(briefing: wire::Briefing) -> Briefing {
         baseline: briefing.baseline.map(|baseline| Baseline {
             latency: amount(baseline.latency_seconds).min(60.0),
             page: amount(baseline.page_cost),
-            demand: (amount(baseline.priced_demand), amount(baseline.plain_demand)),
+            busy: amount(baseline.busy_seats),
             routes: baseline.routes.into_iter().take(MAX_ROUTES).map(route).collect(),
         }),
     }
@@ -138,8 +138,7 @@ pub(crate) fn to_wire(news: &News) -> wire::News {
             baseline: briefing.baseline.as_ref().map(|baseline| wire::Baseline {
                 latency_seconds: baseline.latency,
                 page_cost: baseline.page,
-                priced_demand: baseline.demand.0,
-                plain_demand: baseline.demand.1,
+                busy_seats: baseline.busy,
                 routes: baseline.routes.iter().map(route).collect(),
             }),
         }),

@@ -1,22 +1,22 @@
 //! Harm and samples on the wire. What a sidecar sends is cut to the bounds of one batch.
 
 use weir_limiter::insight::{
-    Attribute, AttributeKind, Drawn, Fates, Harm, MAX_ATTRIBUTES, MAX_FLOOD_SAMPLES,
-    MAX_NAMED_BYTES, MAX_NEWCOMER_SAMPLES, MAX_VISITOR_SAMPLES, NAMED_OVERHEAD, Samples,
-    VisitorSample,
+    Attribute, AttributeKind, Drawn, Harm, MAX_ATTRIBUTES, MAX_FLOOD_SAMPLES, MAX_NAMED_BYTES,
+    MAX_NEWCOMER_SAMPLES, MAX_VISITOR_SAMPLES, NAMED_OVERHEAD, Outcomes, Samples, VisitorSample,
 };
 
 use crate::{news, wire};
 
 pub(crate) fn harm_to_wire(harm: Harm) -> Vec<f64> {
     let is_empty = harm == Harm::default();
-    harm.to_array().into_iter().flat_map(Fates::to_array).filter(|_| !is_empty).collect()
+    harm.to_array().into_iter().flat_map(Outcomes::to_array).filter(|_| !is_empty).collect()
 }
 
 pub(crate) fn harm_from_wire(counts: Vec<f64>) -> Harm {
     let mut counts = counts.into_iter().map(news::amount);
-    let fates = |_| Fates::from_array(std::array::from_fn(|_| counts.next().unwrap_or_default()));
-    Harm::from_array(std::array::from_fn(fates))
+    let outcomes =
+        |_| Outcomes::from_array(std::array::from_fn(|_| counts.next().unwrap_or_default()));
+    Harm::from_array(std::array::from_fn(outcomes))
 }
 
 pub(crate) fn to_wire(samples: Samples) -> Option<wire::Samples> {

@@ -3,6 +3,7 @@
 mod attacks;
 pub mod pages;
 mod play;
+mod services;
 mod slow;
 
 use std::time::Duration;
@@ -26,7 +27,7 @@ use crate::target;
 pub(crate) struct Options {
     /// An http:// or https:// page that is cheap to serve, and safe to ask for often. A page drill takes up to 8
     /// sites in turn, and with none it starts pods of its own
-    #[arg(value_name = "URL", num_args = 1..=8, required_unless_present = "pages", requires = "capacity")]
+    #[arg(value_name = "URL", num_args = 1..=8, required_unless_present_any = ["pages", "services"], requires = "capacity")]
     urls: Vec<Uri>,
     /// Q, what the target can take, such as 1000/s. Regulars use a quarter of it. Needed with a URL
     #[arg(long, value_name = "RATE")]
@@ -59,13 +60,15 @@ pub(crate) struct Options {
     /// The header that carries each client's address
     #[arg(long, value_name = "NAME", default_value = "X-Forwarded-For")]
     address_header: HeaderName,
-    /// The same seed gives the same clients and schedule [default: random]
+    /// The same seed gives the same clients and schedule. With --services it is the first service [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u32>,
     #[command(flatten)]
     target: target::Options,
     #[command(flatten)]
     pages: pages::Options,
+    #[command(flatten)]
+    services: services::Options,
 }
 
 fn percent(text: &str) -> Result<f64, String> {
@@ -96,6 +99,9 @@ fn clock(seconds: u64) -> (ProgressBar, AbortOnDropHandle<()>) {
 pub(crate) async fn run(options: Options, format: Format) -> Result<()> {
     let is_rooted = |path: &PathAndQuery| path.as_str().starts_with('/');
     ensure!(options.heavy_path.iter().all(is_rooted), "--heavy-path must start with /");
+    if let Some(count) = options.services.services {
+        return services::run(&options.services, count, options.seed()?, format);
+    }
     match options.pages.is_asked_for() {
         true => pages::run(&options, format).await,
         false => attacks::run(options, format).await,

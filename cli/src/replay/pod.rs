@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use http::{HeaderMap, StatusCode};
 use weir_drill::access::Entry;
-use weir_limiter::{Answer, Gate, Moment, Outcome, Refusal, Seed, Verdict, Visit};
+use weir_limiter::{Answer, Ending, Gate, Moment, Outcome, Refusal, Seed, Verdict, Visit};
 
 use super::setting::Setting;
 use super::sizing::Sizing;
@@ -92,7 +92,7 @@ impl Pod {
     fn forward(&mut self, call: &Call, visit: Visit) {
         let mut visit = Box::new(visit);
         if call.status == StatusCode::SWITCHING_PROTOCOLS {
-            self.gate.prolong(&mut visit, self.now);
+            self.gate.free_seat(&mut visit, self.now);
             self.timer = Some(self.now);
         }
         self.tally.note_wait(self.now.since(Moment::default() + call.subject.at));
@@ -104,11 +104,12 @@ impl Pod {
     }
 
     fn answer(&mut self) {
-        let Some((_, (visit, status))) = self.unanswered.pop_first() else { return };
-
+        let Some((_, (mut visit, status))) = self.unanswered.pop_first() else { return };
         let answer = answer(status).map(|status| Answer { status, headers: &self.no_headers });
-        let (has_work, bill) = self.gate.finish(*visit, answer, self.now);
-        bill.into_iter().for_each(|bill| drop(self.gate.settle(&bill, 0, self.now)));
+        let heard = answer.and_then(|answer| self.gate.hear_answer(&mut visit, answer, self.now).1);
+        let ending = if answer.is_some() { Ending::Whole } else { Ending::Closed };
+        let (has_work, unheard) = self.gate.finish(*visit, ending, self.now);
+        heard.or(unheard).into_iter().for_each(|bill| drop(self.gate.settle(&bill, 0, self.now)));
         if has_work {
             self.timer = Some(self.now);
         }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use weir_incident::{Incident, Point, Retuned, Signature, describe_harm};
-use weir_limiter::insight::Fates;
+use weir_limiter::insight::Outcomes;
 
 use super::Filed;
 use crate::output::{plain, span};
@@ -54,8 +54,8 @@ pub(super) fn facts(incident: &Incident) -> [String; 2] {
 }
 
 fn users(incident: &Incident) -> Section {
-    let row = |(rung, fates): (&str, Fates)| {
-        let counts = fates.to_array();
+    let row = |(rung, outcomes): (&str, Outcomes)| {
+        let counts = outcomes.to_array();
         let cells = [rung.to_string()].into_iter().chain(counts.map(|count| format!("{count:.0}")));
         counts.iter().any(|count| *count >= 0.5).then(|| cells.collect())
     };

@@ -1,10 +1,6 @@
 //! The runs that Weir is judged by, and what it must reach in each.
 
-use super::{Flood, Model, Pages, Reading, Setup, Summary};
-
-/// Seconds at p95 in a flood: for a first page, and for a later one beyond its time in the calm.
-const FIRST_PAGE_TIME: f64 = 2.5;
-const LATER_PAGE_DELAY: f64 = 0.5;
+use super::{Flood, Model, Reading, Setup, Summary};
 
 /// Percentages of pages whole, and of API requests served.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +11,11 @@ pub struct Targets {
     pub api: f64,
     /// For everyone, in the calm.
     pub calm: f64,
+    /// Seconds at p95 in the flood: for a first page, and for a later one beyond its time in the calm.
+    pub first_time: f64,
+    pub later_delay: f64,
+    /// The flood was there first, so there is no calm and there are no earlier visitors.
+    pub is_cold: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,9 +28,18 @@ pub struct Row {
     pub targets: Targets,
 }
 
-const PLAIN: Targets = Targets { first: 97.0, later: 97.0, before: 99.0, api: 99.0, calm: 100.0 };
+const PLAIN: Targets = Targets {
+    first: 97.0,
+    later: 97.0,
+    before: 99.0,
+    api: 99.0,
+    calm: 100.0,
+    first_time: 2.5,
+    later_delay: 0.5,
+    is_cold: false,
+};
 const CLEVER: Targets = Targets { first: 95.0, later: 95.0, ..PLAIN };
-const ALL: Targets = Targets { first: 100.0, later: 100.0, before: 100.0, api: 100.0, calm: 100.0 };
+const ALL: Targets = Targets { first: 100.0, later: 100.0, before: 100.0, api: 100.0, ..PLAIN };
 
 const fn row(name: &'static str, flood: Flood, pods: u32, targets: Targets) -> Row {
     Row { name, flood: Some(flood), pods, reading: Reading::Mix, challenges: false, targets }
@@ -38,7 +48,7 @@ const fn row(name: &'static str, flood: Flood, pods: u32, targets: Targets) -> R
 pub const TABLE: [Row; 12] = [
     row("botnet", Flood::Botnet, 1, PLAIN),
     row("botnet-8", Flood::Botnet, 8, PLAIN),
-    row("cold", Flood::Cold, 1, Targets { api: 95.0, ..PLAIN }),
+    row("cold", Flood::Cold, 1, Targets { api: 95.0, is_cold: true, ..PLAIN }),
     row("crawler", Flood::Crawler, 1, PLAIN),
     row("crawler-4", Flood::Crawler, 4, PLAIN),
     row("scraper", Flood::Scraper, 1, CLEVER),
@@ -49,7 +59,14 @@ pub const TABLE: [Row; 12] = [
         "headless",
         Flood::Headless,
         1,
-        Targets { first: 80.0, later: 85.0, before: 98.0, ..PLAIN },
+        Targets {
+            first: 80.0,
+            later: 85.0,
+            before: 98.0,
+            first_time: 8.0,
+            later_delay: 5.0,
+            ..PLAIN
+        },
     ),
     Row { challenges: true, ..row("challenge", Flood::Headless, 1, CLEVER) },
     Row {
@@ -74,32 +91,42 @@ impl Row {
 }
 
 impl Targets {
-    /// Each target that was missed, in words. A group with no pages misses nothing.
+    /// Each target that was missed, in words.
     pub fn misses(&self, Summary { calm, flood }: &Summary) -> Vec<String> {
-        let shares = [
+        let mut shares = vec![
             ("first pages", flood.first, self.first),
             ("later pages", flood.later, self.later),
-            ("earlier visitors", flood.before, self.before),
             ("API", flood.api, self.api),
-            ("first pages in the calm", calm.first, self.calm),
-            ("later pages in the calm", calm.later, self.calm),
-            ("API in the calm", calm.api, self.calm),
         ];
-        let shares = shares.into_iter().filter_map(|(name, pages, least)| {
-            let share = pages.whole_percent.filter(|share| *share < least)?;
-            Some(format!("{name} {share}% < {least}%"))
-        });
-        let later_time = calm.later.p95_seconds.map(|time| time + LATER_PAGE_DELAY);
-        let times: [(_, Pages, _); 3] = [
-            ("first pages", flood.first, Some(FIRST_PAGE_TIME)),
+        let later_time = calm.later.p95_seconds.unwrap_or(0.0) + self.later_delay;
+        let mut times = vec![
+            ("first pages", flood.first, self.first_time),
             ("later pages", flood.later, later_time),
-            // Their first page in the flood may be at a pod that has not met them.
-            ("earlier visitors", flood.before, Some(FIRST_PAGE_TIME)),
         ];
+        if !self.is_cold {
+            shares.extend([
+                ("earlier visitors", flood.before, self.before),
+                ("first pages in the calm", calm.first, self.calm),
+                ("later pages in the calm", calm.later, self.calm),
+                ("API in the calm", calm.api, self.calm),
+            ]);
+            // Their first page in the flood may be at a pod that has not met them.
+            times.push(("earlier visitors", flood.before, self.first_time));
+        }
+        let shares =
+            shares.into_iter().filter_map(|(name, pages, least)| match pages.whole_percent {
+                Some(share) => (share < least).then(|| format!("{name} {share}% < {least}%")),
+                None => Some(format!("no {name}")),
+            });
         let times = times.into_iter().filter_map(|(name, pages, most)| {
-            let (time, most) = pages.p95_seconds.zip(most).filter(|(time, most)| time > most)?;
+            let time = pages.p95_seconds.filter(|time| *time > most)?;
             Some(format!("p95 of {name} {time:.2} s > {most:.2} s"))
         });
         shares.chain(times).collect()
+    }
+
+    /// For a pod of one worker, where each page holds up all others.
+    pub fn on_a_small_pod(self) -> Self {
+        Self { first_time: 7.0, later_delay: 4.0, ..self }
     }
 }

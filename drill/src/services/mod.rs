@@ -6,6 +6,6 @@ mod service;
 mod table;
 
 pub use self::event::Event;
-pub use self::run::{Outcome, play};
+pub use self::run::{BEATS, Outcome, play};
 pub use self::service::{Range, Service, Shape};
 pub use self::table::{Comparison, Row, Table, in_parallel};

@@ -17,7 +17,8 @@ use crate::sim::{Agenda, Call, End, Ended, Job, PolicyError, World, exponential}
 const CALM: f64 = 25.0;
 /// An overload is scored from here.
 const SETTLED: f64 = 35.0;
-const END: f64 = 65.0;
+/// The length of a run.
+pub const BEATS: f64 = 65.0;
 
 pub(super) const SHRUNK_BY: f64 = 3.0;
 /// In seconds.
@@ -170,7 +171,7 @@ impl Run<'_> {
             Event::Steady => 0.6,
             Event::Step if since_calm < 0.0 => 0.2,
             Event::Step | Event::Retries => 0.75,
-            Event::Ramp => 0.1 + 0.7 * now / (END * self.beat),
+            Event::Ramp => 0.1 + 0.7 * now / (BEATS * self.beat),
             Event::Slow | Event::Shrink => 0.7,
             Event::Spike if (0.0..4.0 * self.moment).contains(&since_calm) => 1.6,
             Event::Deadlines if since_calm < 0.0 => 0.4,
@@ -189,7 +190,7 @@ impl Run<'_> {
     }
 
     fn play(mut self) -> Outcome {
-        let end = END * self.beat;
+        let end = BEATS * self.beat;
         while self.world.now() < end || self.open > 0 || self.agenda.len() > 0 {
             let due = self.agenda.next_due();
             if let Some(ended) = self.world.next_end(due.min(self.world.now() + self.beat)) {
@@ -204,7 +205,7 @@ impl Run<'_> {
         let could = self
             .event
             .goodput()
-            .map(|share| share * self.service.q() * (END - SETTLED) * self.beat);
+            .map(|share| share * self.service.q() * (BEATS - SETTLED) * self.beat);
         let share =
             could.map_or(served as f64 / asked.max(1) as f64, |could| useful as f64 / could);
         Outcome {
@@ -249,7 +250,7 @@ impl Run<'_> {
     fn repeat(&mut self, step: Step, share: f64, stream: usize) {
         let at =
             self.world.now() + exponential(&mut self.randoms[stream]) / (share * self.service.q());
-        if at < END * self.beat {
+        if at < BEATS * self.beat {
             self.agenda.add(at, step);
         }
     }
@@ -285,8 +286,8 @@ impl Run<'_> {
         }
         self.count(tag, &end);
         let (last_call, rest) = match tag.sender {
-            Sender::Job => ((END - 10.0) * self.beat, RETRY_AFTER),
-            Sender::Poller(_) => (END * self.beat - POLL_TIME, 1.0),
+            Sender::Job => ((BEATS - 10.0) * self.beat, RETRY_AFTER),
+            Sender::Poller(_) => (BEATS * self.beat - POLL_TIME, 1.0),
             _ => return,
         };
         if now < last_call {
@@ -300,7 +301,7 @@ impl Run<'_> {
         let is_poll = matches!(sender, Sender::Poller(_));
         let slowness = if self.event == Event::Shrink { SHRUNK_BY } else { 1.0 };
         let is_timely = took < (20.0 * self.service.seconds * slowness).max(3.0);
-        let is_within = (SETTLED..END).contains(&(now / self.beat));
+        let is_within = (SETTLED..BEATS).contains(&(now / self.beat));
         let counts = &mut self.counts;
         counts.useful += u64::from(end.is_served() && !is_poll && is_timely && is_within);
         let is_user = match sender {

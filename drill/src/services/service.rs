@@ -81,6 +81,8 @@ pub struct Service {
     pub users: u32,
     /// Long polls that are open at all times.
     pub polls: u32,
+    /// In seconds. See [`Self::beat`].
+    pub least_beat: f64,
 }
 
 const ONE_ROUTE: &[(f64, f64)] = &[(1.0, 1.0)];
@@ -127,6 +129,7 @@ impl Service {
             routes: pick(random, &[ONE_ROUTE, THREE_ROUTES]),
             users: 40,
             polls: pick(random, &[0, 0, 60]),
+            least_beat: 1.0,
         };
         if seed % 2 == 1 { common } else { common.widened(random) }
     }
@@ -159,9 +162,14 @@ impl Service {
         (self.app.servers * sets) as f64 / self.seconds
     }
 
+    /// It costs little to play.
+    pub fn is_small(&self) -> bool {
+        self.q() * self.beat() <= MOST_CALLS_IN_A_BEAT
+    }
+
     /// The unit in which a run is timed: a second, or longer where calls are long or few.
     pub fn beat(&self) -> f64 {
-        self.seconds.max(15.0 * self.pods as f64 / self.q()).max(1.0)
+        self.seconds.max(15.0 * self.pods as f64 / self.q()).max(self.least_beat)
     }
 
     /// The index of a route, and what the call takes.

@@ -11,6 +11,11 @@ use crate::sim::PolicyError;
 
 /// The short runs that a line of the table names.
 const NAMED: usize = 6;
+/// What Weir promises: the percentages of runs that may fall short, and the points that a harmless
+/// one may lose.
+const MOST_HARMLESS_SHORT: f64 = 1.0;
+const MOST_OVERLOADS_SHORT: f64 = 10.0;
+const MOST_LOSS: f64 = 10.0;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Comparison {
@@ -25,6 +30,13 @@ impl Comparison {
         let direct = play(&service, event, None)?;
         let weir = play(&service, event, Some(spec))?;
         Ok(Self { service, event, direct, weir })
+    }
+
+    /// The regulars' median in a flood is over 2.5 times the calm one, and over 0.3 s more.
+    pub fn is_slow(&self) -> bool {
+        let medians = self.weir.median.zip(self.weir.calm_median);
+        let is_flood = matches!(self.event, Event::Flood | Event::BigFlood);
+        is_flood && medians.is_some_and(|(flood, calm)| flood > (2.5 * calm).max(calm + 0.3))
     }
 
     pub fn is_short(&self) -> bool {
@@ -84,9 +96,31 @@ impl Table {
             |event: Event| Row::of(&event.name(), runs.iter().filter(|run| run.event == event));
         Self {
             events: Event::ALL.into_iter().filter_map(of_event).collect(),
-            harmless: Row::of("all harmless", runs.iter().filter(|run| run.event.is_harmless())),
-            overloads: Row::of("all overloads", runs.iter().filter(|run| !run.event.is_harmless())),
+            harmless: Row::of("harmless runs", runs.iter().filter(|run| run.event.is_harmless())),
+            overloads: Row::of("overloads", runs.iter().filter(|run| !run.event.is_harmless())),
         }
+    }
+}
+
+impl Table {
+    /// Each promise that it breaks, in words.
+    pub fn misses(&self) -> Vec<String> {
+        let bounds =
+            [(&self.harmless, MOST_HARMLESS_SHORT), (&self.overloads, MOST_OVERLOADS_SHORT)];
+        let too_many = bounds.into_iter().filter_map(|(row, most)| {
+            let row = row.as_ref().filter(|row| row.short_percent() > most)?;
+            Some(format!("{:.1}% of {} fall short, over {most}%", row.short_percent(), row.name))
+        });
+        let harmless = self.harmless.iter().flat_map(|row| &row.short);
+        let too_far = harmless.filter(|run| run.loss() > MOST_LOSS).map(|run| {
+            format!(
+                "service {} loses {:.0} points in {}",
+                run.service.seed,
+                run.loss(),
+                run.event.name()
+            )
+        });
+        too_many.chain(too_far).collect()
     }
 }
 

@@ -37,6 +37,7 @@ pub struct Ended<T> {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a flood is mostly refusals, so a box would not pay")]
 pub enum End {
     Answered(StatusCode, Option<SetCookie>),
     Refused(Refusal, Reply),

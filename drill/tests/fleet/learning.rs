@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use weir_drill::sim::{App, pod_object};
 use weir_drill::{Attack, Scenario, Schedule};
+use weir_limiter::plan::PACE;
 use weir_limiter::{Basis, Learned, Report};
 use weir_policy::Rate;
 use weir_protocol::FromSidecar;
@@ -163,7 +164,8 @@ fn pods_stop_growing_where_one_database_is_the_limit() {
     play(&mut world, &rush(180.0), autoscale);
     let status = world.status();
     assert!(world.pods.len() <= 6, "{} {status:?}", world.pods.len());
-    assert!(is_near(status.capacity.unwrap().total.as_ref().unwrap(), Q));
+    let total = status.capacity.unwrap().total.unwrap();
+    assert!(is_near(&total, Q), "{total}");
     assert!(
         status.advice.iter().any(|text| text.contains("add no throughput")),
         "{:?}",
@@ -195,8 +197,8 @@ fn status_advises_a_better_number_for_a_written_q_that_is_far_off() {
     play(&mut world, &scenario(1, Some(Attack::Botnet), 120.0), |_| ());
     let advice =
         world.status().advice.into_iter().find(|text| text.starts_with("capacity.perPod is"));
-    assert!(is_near(
-        advice.unwrap().split("set it to ").nth(1).unwrap().split(',').next().unwrap(),
-        Q
-    ));
+    let advice = advice.unwrap();
+    let rate_after = |words| advice.split(words).nth(1).unwrap().split([',', ':']).next().unwrap();
+    assert!(is_near(rate_after("is full at about "), Q), "{advice}");
+    assert!(is_near(rate_after("set it to "), Q / PACE), "{advice}");
 }

@@ -167,7 +167,9 @@ fn no_budget_is_handed_out_twice_across_a_change_of_leader() {
         // The pod with the largest share comes back last.
         for pod in [2, 1, 0] {
             world.attach(pod);
-            stretches.push(world.offer(rate * 6.0, 4.0, None) / 4.0);
+            // Once all are back, each pod may lend a burst again, which the fleet then pays back.
+            let seconds = if pod == 0 { 8.0 } else { 4.0 };
+            stretches.push(world.offer(rate * 6.0, seconds, None) / seconds);
             for budget in ["/total", "it"] {
                 let shares =
                     world.pods.values().filter_map(|pod| pod.gate.shares().of.get(budget).copied());
@@ -186,7 +188,8 @@ fn an_idle_fleet_and_a_calm_one_change_no_status() {
     let mut world = World::new(4, budgets().remove(0).0);
     let writes =
         |world: &mut World| world.operator.fleet.take_statuses(false, Default::default()).len();
-    world.wait(2.0);
+    // The first answers tell how Q is read.
+    world.offer(100.0, 5.0, None);
     assert_eq!(writes(&mut world), 1);
     for rate in [1e-3, 100.0] {
         for _ in 0..30 {

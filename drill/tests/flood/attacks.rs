@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 use weir_drill::Attack::{self, *};
+use weir_drill::services::Shape;
 use weir_drill::{Role, Scenario, Schedule, Shot};
 
-use crate::world::{App, World, run};
+use crate::world::{App, World, percentile, run, run_timed};
 
 /// The least share of regulars' and of newcomers' requests that must be served within a second.
 const TARGETS: [(Attack, f64, f64); 8] = [
@@ -21,14 +22,15 @@ const TARGETS: [(Attack, f64, f64); 8] = [
 /// What is asked of regulars beyond [`TARGETS`].
 struct Bar {
     p95_ms: f64,
-    /// In place of the target under `heavy`.
+    /// In place of the targets under `heavy` and `ramp`.
     heavy: f64,
+    ramp: f64,
 }
 
-const FULL: Bar = Bar { p95_ms: 50.0, heavy: 99.0 };
+const FULL: Bar = Bar { p95_ms: 50.0, heavy: 99.0, ramp: 95.0 };
 /// A small pod banks credit for a page load, which takes its app most of a second, and a flood's
 /// first requests use it. That second is a twelfth of the attack.
-const SMALL_POD: Bar = Bar { p95_ms: 1000.0, heavy: 90.0 };
+const SMALL_POD: Bar = Bar { p95_ms: 1000.0, heavy: 90.0, ..FULL };
 
 /// Plays every attack, and prints a table that `--nocapture` shows.
 fn meets_targets(
@@ -41,11 +43,18 @@ fn meets_targets(
     let mut table = format!("{title}\n");
     let mut misses = 0;
     for (attack, regulars, newcomers) in TARGETS {
-        let regulars = if attack == Heavy { bar.heavy } else { regulars };
-        let seen = run(&scenario(attack), app, &extra);
+        let regulars = match attack {
+            Heavy => bar.heavy,
+            Ramp => bar.ramp,
+            _ => regulars,
+        };
+        let (seen, mut times) = run_timed(&scenario(attack), app, &extra);
         let served = [seen.regulars, seen.newcomers].map(|role| role.served_percent.unwrap());
-        let p95 = seen.regulars.p95_ms.unwrap();
-        let is_met = served[0] >= regulars && served[1] >= newcomers && p95 <= bar.p95_ms;
+        let p95 = percentile(&mut times.settled, 95);
+        let calm = percentile(&mut times.calm, 50);
+        let is_quick = p95 <= bar.p95_ms
+            && percentile(&mut times.attack, 50) <= (2.5 * calm).max(calm + 300.0);
+        let is_met = served[0] >= regulars && served[1] >= newcomers && is_quick;
         misses += usize::from(!is_met);
         table += &format!(
             "{:8} {:5.1} / {:5.1}  p95 {p95:5.1} ms  stopped {:5.1}{}\n",
@@ -86,6 +95,16 @@ fn at_a_capacity_of_50_with_four_slow_workers() {
 #[test]
 fn at_a_capacity_of_50_with_one_worker() {
     meets_targets("Q = 50/s, 1 worker", &App::new(1, 0.02), json!({}), SMALL_POD, usual(50.0));
+}
+
+/// A long call can hold up a whole small app, so the 95th percentile is left to the app.
+#[test]
+fn where_every_latency_varies() {
+    for shape in [Shape::Exponential, Shape::LongTailed, Shape::HitOrMiss] {
+        let app = App { shape: Some(shape), ..ten_workers() };
+        let bar = Bar { p95_ms: 300.0, ..FULL };
+        meets_targets(&format!("{shape:?}"), &app, json!({}), bar, usual(1000.0));
+    }
 }
 
 #[test]
@@ -184,7 +203,8 @@ fn sleepers_who_wake_up_to_the_costly_route_are_held_too() {
     assert!(seen.newcomers.served_percent >= Some(50.0), "{seen:#?}");
 }
 
-/// One costly request keeps the only worker for 200 ms.
+/// One costly request keeps the only worker for 200 ms. A ramp spends minutes just over the
+/// capacity, where requests only queue, and some take over a second.
 #[test]
 fn for_an_hour() {
     let scenario = |attack| Scenario { length: 3600.0, ..usual(50.0)(attack) };
@@ -192,7 +212,7 @@ fn for_an_hour() {
         "Q = 50/s, for an hour",
         &App::new(1, 0.02),
         json!({}),
-        Bar { p95_ms: 400.0, ..FULL },
+        Bar { p95_ms: 400.0, ramp: 93.0, ..FULL },
         scenario,
     );
 }

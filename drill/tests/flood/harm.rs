@@ -57,15 +57,17 @@ fn at_30_percent_the_queue_adds_under_a_millisecond_at_p95() {
 }
 
 #[test]
-fn an_idle_small_pod_serves_a_page_load_at_once() {
+fn an_idle_small_pod_serves_a_page_load_as_fast_as_its_workers_can() {
     let scenario = calm(15.0, 0.1, 60.0);
     let mut world = World::new(&scenario, &App::new(3, 0.2), &json!({}));
     let first = Schedule::new(&scenario).next().unwrap();
     for visit in 0..5 {
-        world.play([Shot { at: f64::from(visit) * 30.0, is_heavy: false, ..first }; 20]);
+        let at = f64::from(visit) * 30.0;
+        world.play([Shot { at, is_heavy: false, ..first }; 20]);
+        // Three workers take seven turns.
+        assert!(world.now() - at < 7.0 * 0.2 + 0.01, "{}", world.now() - at);
     }
     assert_eq!((world.waits.len(), refused(&world)), (100, 0));
-    assert!(world.waits.iter().all(|wait| *wait < 1e-6));
 }
 
 #[test]

@@ -16,6 +16,9 @@ use weir_limiter::caller::{PASS_NAME, Page, Reply, solve};
 /// Seconds for a phone to solve a challenge.
 const SOLVING: f64 = 1.0;
 
+/// Seconds in which Weir tells a flood from a spike. Until then the app has a queue of its own.
+const ONSET: f64 = 2.0;
+
 /// Q is `workers / latency`, for requests that are not heavy.
 #[derive(Clone, Debug)]
 pub(crate) struct App {
@@ -64,6 +67,20 @@ pub(crate) struct World {
     pub(crate) score: Score,
     /// The queue waits of the requests that reached the app after the calm, in seconds.
     pub(crate) waits: Vec<f64>,
+    times: Times,
+}
+
+/// The milliseconds that regulars' requests took, as far as they were served.
+#[derive(Debug, Default)]
+pub(crate) struct Times {
+    pub(crate) calm: Vec<f64>,
+    pub(crate) attack: Vec<f64>,
+    /// The part of those after [`ONSET`].
+    pub(crate) settled: Vec<f64>,
+}
+
+pub(crate) fn percentile(times: &mut [f64], percent: usize) -> f64 {
+    *times.select_nth_unstable_by(times.len() * percent / 100, f64::total_cmp).1
 }
 
 /// Each request comes from a new address, so nobody has a history.
@@ -93,7 +110,12 @@ impl World {
             random: SmallRng::seed_from_u64(scenario.seed),
             score: Score::default(),
             waits: Vec::new(),
+            times: Times::default(),
         }
+    }
+
+    pub(crate) fn now(&self) -> f64 {
+        self.world.now()
     }
 
     pub(crate) fn counts(&self) -> GateCounts {
@@ -135,6 +157,12 @@ impl World {
         let now = self.world.now();
         let fate = if end.is_served() { Fate::Served(now - shot.at) } else { Fate::Refused };
         self.score.note(&shot, self.calm, fate);
+        if shot.role == Role::Regular && end.is_served() {
+            let took = 1000.0 * (now - shot.at);
+            let Times { calm, attack, settled } = &mut self.times;
+            if shot.at < self.calm { calm } else { attack }.push(took);
+            settled.extend((shot.at >= self.calm + ONSET).then_some(took));
+        }
         self.waits.extend(forwarded.filter(|_| shot.at >= self.calm).map(|at| at - shot.at));
         if !shot.keeps_cookies {
             return;
@@ -150,15 +178,21 @@ impl World {
     }
 }
 
-/// A small pod sees few requests, so its figures are the sum of several runs.
 pub(crate) fn run(scenario: &Scenario, app: &App, extra: &Value) -> Summary {
+    run_timed(scenario, app, extra).0
+}
+
+/// A small pod sees few requests, so its figures are the sum of several runs.
+pub(crate) fn run_timed(scenario: &Scenario, app: &App, extra: &Value) -> (Summary, Times) {
     let runs = (12_000.0 / scenario.capacity / scenario.length).ceil().min(40.0) as u64;
     let mut score = Score::default();
+    let mut times = Times::default();
     for seed in scenario.seed..scenario.seed + runs {
         let scenario = Scenario { seed, ..scenario.clone() };
-        let mut world = World { score, ..World::new(&scenario, app, extra) };
+        let mut world = World { score, times, ..World::new(&scenario, app, extra) };
         world.play(Schedule::new(&scenario));
         score = world.score;
+        times = world.times;
     }
-    score.summary()
+    (score.summary(), times)
 }

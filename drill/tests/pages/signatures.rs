@@ -280,9 +280,10 @@ fn a_flood_that_copies_one_real_request_gets_no_rule_that_hits_over_1_percent() 
 
 #[test]
 fn a_flash_crowd_gets_no_rule_though_it_all_comes_to_one_new_page() {
-    for (growth, pods) in [(8.0, 1), (12.0, 4), (40.0, 1)] {
+    // A smaller crowd would only queue.
+    for (growth, pods) in [(12.0, 1), (12.0, 4), (40.0, 1)] {
         let mut setup = Setup { growth, pods, log: None, ..setup(1) };
-        setup.model.length = 20.0;
+        setup.model.length = 30.0;
         let mut trial = Trial::after_calm(&setup);
         trial.simulation.disguise = Some(|head| {
             let is_arrival =
@@ -293,7 +294,7 @@ fn a_flash_crowd_gets_no_rule_though_it_all_comes_to_one_new_page() {
                 set(head, "referer", "https://news.example/".into());
             }
         });
-        (CALM + 1..=CALM + 20)
+        (CALM + 1..=CALM + 30)
             .for_each(|second| report(&mut trial.simulation, &mut trial.journal, second));
         trial.assert_unnamed(Unnamed::Crowd);
     }

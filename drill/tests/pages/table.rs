@@ -1,25 +1,24 @@
 //! Each row of the table reaches its targets. `examples/table.rs` tries other numbers.
 
-use weir_drill::pages::{Model, Reading, Row, Setup, heading, line};
+use weir_drill::pages::{Model, Reading, Row, Setup, Targets, heading, line};
+use weir_drill::services::Shape;
 
 use crate::world::{Options, log, run};
 
-fn misses(name: &str, change: impl FnOnce(Setup) -> Setup, options: &Options) -> Vec<String> {
-    let row = Row::named(name).unwrap();
-    let summary = run(&change(Setup { log: log(), ..row.setup(Model::default()) }), options);
+fn check_against(
+    name: &str,
+    targets: Targets,
+    change: impl FnOnce(Setup) -> Setup,
+    options: &Options,
+) {
+    let setup = Row::named(name).unwrap().setup(Model::default());
+    let summary = run(&change(Setup { log: log(), ..setup }), options);
     println!("{}\n{}", heading(), line(name, &summary));
-    row.targets.misses(&summary)
+    assert_eq!(targets.misses(&summary), [""; 0], "{name}");
 }
 
 fn check(name: &str, change: impl FnOnce(Setup) -> Setup, options: &Options) {
-    assert_eq!(misses(name, change, options), [""; 0], "{name}");
-}
-
-/// For the cases in which the docs say that pages come later than their targets.
-fn check_shares(name: &str, change: impl FnOnce(Setup) -> Setup, runs: u64) {
-    let mut misses = misses(name, change, &Options { runs, ..Options::default() });
-    misses.retain(|miss| !miss.starts_with("p95"));
-    assert_eq!(misses, [""; 0], "{name}");
+    check_against(name, Row::named(name).unwrap().targets, change, options);
 }
 
 macro_rules! rows {
@@ -52,12 +51,28 @@ fn a_botnet_that_keeps_cookies_on_8_pods() {
 
 #[test]
 fn real_browsers() {
-    check_shares("headless", |setup| setup, 4);
+    check("headless", |setup| setup, &Options { runs: 4, ..Options::default() });
 }
 
 #[test]
 fn pods_that_hear_of_each_other_do_as_well() {
     check("botnet-8", |setup| setup, &Options { has_operator: true, ..Options::default() });
+}
+
+#[test]
+fn so_do_apps_whose_every_latency_varies() {
+    for shape in [Shape::Exponential, Shape::HitOrMiss] {
+        for name in ["botnet", "crawler", "mimic", "none"] {
+            // A slow call or two in a page of twenty take their time in any flood.
+            let targets = Targets { later_delay: 1.0, ..Row::named(name).unwrap().targets };
+            check_against(
+                name,
+                targets,
+                |setup| setup,
+                &Options { shape: Some(shape), ..Options::default() },
+            );
+        }
+    }
 }
 
 #[test]
@@ -71,9 +86,15 @@ fn q_may_have_been_measured_either_way() {
 
 #[test]
 fn small_and_large_pods_do_as_well() {
-    for name in ["botnet", "crawler", "none"] {
+    let small = |name| Row::named(name).unwrap().targets.on_a_small_pod();
+    // A page of the calm may still be loading when the flood begins.
+    let botnet = Targets { calm: 99.5, ..small("botnet") };
+    // The crawler's first few calls keep the only worker for seconds.
+    let crawler = Targets { first: 93.0, before: 97.0, api: 97.0, ..botnet };
+    for (name, targets) in [("botnet", botnet), ("crawler", crawler), ("none", small("none"))] {
         // A small pod sees few pages, so its figures are the sum of several runs.
-        check_shares(name, |setup| setup.with_capacity(50.0), 16);
+        let options = Options { runs: 16, ..Options::default() };
+        check_against(name, targets, |setup| setup.with_capacity(50.0), &options);
         check(name, |setup| setup.with_capacity(5000.0), &Options::default());
     }
 }

@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{CpuWindow, Learned};
+use super::Learned;
+use crate::Moment;
 use crate::insight::{Harm, Samples};
 
 /// Counts cover `interval`, which lies wholly after the sidecar's last change of plan or tuning.
@@ -24,7 +25,7 @@ pub struct Report {
     pub queue_wait: Option<Duration>,
     /// Cores that the app used. `None` when that is not known.
     pub cpu: Option<f64>,
-    /// Where `cpu` is not of this interval. No sidecar sends it: see [`SampledCpu`](super::SampledCpu).
+    /// Where `cpu` is not of this interval. No sidecar sends it: the operator adds it.
     pub cpu_window: Option<CpuWindow>,
     pub node_cores: u32,
     /// Why callers cannot be verified.
@@ -67,6 +68,14 @@ pub struct Report {
     pub capture_trouble: Option<String>,
 }
 
+/// What else is known of the time that a sample covers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CpuWindow {
+    pub ended: Moment,
+    /// The app's answers, per second.
+    pub completed: f64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LimitReport {
     pub name: String,
@@ -85,7 +94,7 @@ pub struct NormalUser {
 
 impl Report {
     /// `cpu`, or for an earlier window, what that would come to if it all went with the app's answers.
-    pub(crate) fn cpu_now(&self) -> Option<f64> {
+    pub fn cpu_now(&self) -> Option<f64> {
         let then = self.cpu_window.map(|window| window.completed).filter(|then| *then > 0.0);
         Some(self.cpu? * then.map_or(1.0, |then| self.per_second(self.completed) / then))
     }

@@ -7,19 +7,20 @@ use std::time::Duration;
 
 use super::Gate;
 use super::rules::{Access, Receipt, Rules, Stop};
-use super::scheduler::Entrant;
-use super::verdict::{Bill, Outcome, Passage, Verdict, Visit, Voucher};
+use super::scheduler::{Pending, Scheduler};
+use super::verdict::{Bill, Candidate, Outcome, Verdict, Visit, Voucher};
 use crate::capacity::{Quote, RouteKeys};
 use crate::class::{Class, Rung};
 use crate::limits::refusal::{Refusal, Refuser};
 use crate::limits::reserves::Reserve;
 use crate::limits::route::{Treatment, declared_length};
+use crate::load::State;
 use crate::plan::{Mode, When};
-use crate::request::errand::Errand;
 use crate::request::fingerprint::fingerprint;
-use crate::request::reserved::Reserved;
+use crate::request::own_url::OwnUrl;
+use crate::request::well_known::WellKnown;
 use crate::request::{Head, Request};
-use crate::visitors::{Arrival, Caller, Purpose, Renewal};
+use crate::visitors::{Arrival, Assessment, Caller, Purpose, Renewal};
 use crate::{Cost, Moment};
 
 /// A request on its way through the gate.
@@ -29,44 +30,21 @@ struct Case<'a, 'h> {
     caller: Caller,
     purpose: Purpose,
     treatment: Treatment,
-    /// The errand as which it has passed a challenge.
-    errand: Option<Errand>,
+    /// The well-known request as which it has passed a challenge.
+    well_known: Option<WellKnown>,
     /// What its route says that it costs.
     configured: Option<Cost>,
     now: Moment,
 }
 
-/// What named limits have made of it.
-struct Spent {
-    visit: Visit,
-    receipt: Receipt,
-    stop: Option<Stop>,
-}
-
 impl Case<'_, '_> {
-    fn spend(&self) -> Spent {
+    /// Takes its cost from each named limit, unless one of them refuses it.
+    fn spend(&self) -> Result<(Visit, Receipt), Stop> {
         let Self { rules, request, caller, treatment, now, .. } = *self;
-        let (mut receipt, mut allowance) =
-            (Receipt::new(self.configured.unwrap_or(Cost::ONE), now), None);
-        let stop = rules.spend(request, &mut receipt, &mut allowance).err();
-        let route = treatment.priced_by.filter(|index| rules.routes()[*index].is_metered());
-        let has_bill =
-            stop.is_none() && (route.is_some() || rules.refundable(&receipt).next().is_some());
-        let bill = has_bill.then(|| {
-            Box::new(Bill {
-                rules: rules.clone(),
-                route,
-                receipt: receipt.clone(),
-                caller,
-                began: now,
-                declared_bytes: declared_length(request),
-                advance: route.map(|index| rules.routes()[index].usual_extra()).unwrap_or_default(),
-                stated: Cost::default(),
-                stored: Vec::new(),
-                refunds: Vec::new(),
-            })
-        });
-        let is_stored = stop.is_none() && rules.stored(&receipt).next().is_some();
+        let mut receipt = Receipt::new(self.configured.unwrap_or(Cost::ONE), now);
+        let mut allowance = None;
+        rules.spend(request, &mut receipt, &mut allowance)?;
+        let is_stored = rules.stored(&receipt).next().is_some();
         let voucher = || Voucher {
             rules: rules.clone(),
             receipt: receipt.clone(),
@@ -79,12 +57,34 @@ impl Case<'_, '_> {
             client: request.tag,
             began: now,
             takes_slot: false,
+            status: None,
+            has_left: false,
             session: caller.session,
-            passage: None,
-            bill,
+            candidate: None,
+            bill: self.bill(&receipt),
             voucher: is_stored.then(|| Box::new(voucher())),
         };
-        Spent { visit, receipt, stop }
+        Ok((visit, receipt))
+    }
+
+    /// `None` unless its answer can change what it costs.
+    fn bill(&self, receipt: &Receipt) -> Option<Box<Bill>> {
+        let Self { rules, request, caller, treatment, now, .. } = *self;
+        let route = treatment.priced_by.filter(|index| rules.routes()[*index].is_metered());
+        (route.is_some() || rules.refundable(receipt).next().is_some()).then(|| {
+            Box::new(Bill {
+                rules: rules.clone(),
+                route,
+                receipt: receipt.clone(),
+                caller,
+                began: now,
+                declared_bytes: declared_length(request),
+                advance: route.map(|index| rules.routes()[index].usual_extra()).unwrap_or_default(),
+                stated: Cost::default(),
+                stored: Vec::new(),
+                refunds: Vec::new(),
+            })
+        })
     }
 }
 
@@ -98,7 +98,7 @@ impl<W> Gate<W> {
         waiter: impl FnOnce() -> W,
     ) -> Verdict {
         let (rules, head) = (self.rules.load(), head.into());
-        let reserved = Reserved::of(head);
+        let reserved = OwnUrl::of(head);
         if reserved.is_none() && rules.plan.mode == Mode::Bypass {
             return Verdict::Unmetered;
         }
@@ -109,7 +109,7 @@ impl<W> Gate<W> {
             Some(_) if rules.plan.mode != Mode::Enforce => {
                 return Verdict::Refused(Refusal::detour());
             }
-            Some(asset) if !matches!(asset, Reserved::Reload(..)) && !is_denied() => {
+            Some(asset) if !matches!(asset, OwnUrl::Reload(..)) && !is_denied() => {
                 return Verdict::Refused(Refusal::detour());
             }
             Some(_) => true,
@@ -153,8 +153,8 @@ impl<W> Gate<W> {
         }
         let is_challenged =
             rules.challenge(&treatment) == When::Always && caller.rung < Rung::Solved;
-        let errand = is_challenged.then(|| self.errand(rules, request, now)).flatten();
-        if is_challenged && errand.is_none() {
+        let well_known = is_challenged.then(|| self.well_known(rules, request, now)).flatten();
+        if is_challenged && well_known.is_none() {
             return Verdict::Refused(Refusal { rung: caller.rung, ..refused(Refuser::Challenge) });
         }
         let purpose = match is_reload {
@@ -163,17 +163,21 @@ impl<W> Gate<W> {
             false => Purpose::Other,
         };
         let configured = rules.cost(&treatment, request);
-        let case = Case { rules, request, caller, purpose, treatment, errand, configured, now };
-        let spent = case.spend();
-        let is_free = configured == Some(Cost::default()) && !spent.visit.is_metered();
-        match spent.stop {
-            _ if rules.rate.is_some() && !is_free => self.schedule(&case, spent, waiter),
-            Some(stop) => Verdict::Refused(rules.refusal_at(stop)),
-            None if is_reload => {
-                rules.refund(&spent.receipt);
+        let case = Case { rules, request, caller, purpose, treatment, well_known, configured, now };
+        let has_stages = |is_metered| {
+            rules.rate.is_some() && (is_metered || configured != Some(Cost::default()))
+        };
+        match case.spend() {
+            Ok((visit, receipt)) if has_stages(visit.is_metered()) => {
+                self.schedule(&case, visit, receipt, waiter)
+            }
+            Ok((_, receipt)) if is_reload => {
+                rules.refund(&receipt);
                 Verdict::Unmetered
             }
-            None => Verdict::Admitted(spent.visit),
+            Ok((visit, _)) => Verdict::Admitted(visit),
+            Err(stop) if has_stages(false) => Verdict::Refused(self.refuse_over_limit(&case, stop)),
+            Err(stop) => Verdict::Refused(rules.refusal_at(stop)),
         }
     }
 
@@ -188,113 +192,132 @@ impl<W> Gate<W> {
         caller
     }
 
-    /// Its kind, if it is an errand and within the allowance.
-    fn errand(&self, rules: &Rules, request: &Request, now: Moment) -> Option<Errand> {
-        Errand::of(request, rules.identifier())
-            .filter(|errand| self.errands.allow(*errand, request.key, now))
+    /// Its kind, if it is a well-known request and within the allowance.
+    fn well_known(&self, rules: &Rules, request: &Request, now: Moment) -> Option<WellKnown> {
+        WellKnown::of(request, rules.identifier())
+            .filter(|well_known| self.well_known.allow(*well_known, request.key, now))
     }
 
     fn reserve(&self, case: &Case, is_contended: bool) -> Option<Reserve> {
-        let errand =
-            || is_contended.then(|| self.errand(case.rules, case.request, case.now)).flatten();
+        let well_known =
+            || is_contended.then(|| self.well_known(case.rules, case.request, case.now)).flatten();
         match case.treatment.reserved_by {
             Some((index, share)) => Some(Reserve::Route(index, share)),
-            None => case.errand.or_else(errand).map(Reserve::Errand),
+            None => case.well_known.or_else(well_known).map(Reserve::WellKnown),
         }
     }
 
-    /// The pod's own stages.
-    fn schedule(&self, case: &Case, spent: Spent, waiter: impl FnOnce() -> W) -> Verdict {
-        let (
-            &Case { rules, request, caller, purpose, now, .. },
-            Spent { mut visit, receipt, stop },
-        ) = (case, spent);
+    /// Records it against its caller, whatever becomes of it.
+    fn assess(
+        &self,
+        case: &Case,
+        scheduler: &mut Scheduler<W>,
+        quote: Quote,
+        is_reserved: bool,
+    ) -> Candidate {
+        let &Case { rules, request, caller, purpose, treatment, now, .. } = case;
         let is_from_proxy = caller.is_hidden || rules.identifier().trusts(request.address);
         let is_proxy = caller.rung < Rung::Solved && is_from_proxy;
         // Whoever comes from a reserve's own sources is no flood, even beyond its share.
-        let is_named = case
-            .treatment
+        let is_named = treatment
             .reserved_by
             .is_some_and(|(index, _)| rules.routes()[index].plan.r#match.has_sources());
-        let mut arrival = Arrival {
+        let url = self.seed.url_hash(request.head);
+        let arrival = Arrival {
             caller: &caller,
             purpose,
-            url: self.seed.url_hash(request.head),
-            priority: case.treatment.priority.unwrap_or_default(),
-            is_spared: is_proxy || is_named || rules.is_spared(request.address),
+            url,
+            priority: treatment.priority.unwrap_or_default(),
+            is_spared: is_reserved || is_proxy || is_named || rules.is_spared(request.address),
             fingerprint: &|| fingerprint(request, &self.seed),
         };
-        let route = (case.configured.is_none() && !visit.is_long_lived)
-            .then(|| RouteKeys::of(request, &self.seed));
-        let fixed = visit.bill.as_ref().map_or(receipt.cost, |bill| receipt.cost + bill.advance);
-
-        let mut scheduler = self.scheduler.lock();
-        let scheduler = scheduler.tick(now);
-        let quote = route.map_or(Quote::fixed(fixed), |keys| scheduler.capacity.quote(keys, now));
-        let reserve = stop
-            .is_none()
-            .then(|| self.reserve(case, scheduler.pressure.is_contended(now)))
-            .flatten();
-        let is_reserved = reserve.is_some_and(|reserve| scheduler.draw(reserve, &quote, now));
-        arrival.is_spared |= is_reserved;
         let assessment = scheduler.assess(rules, arrival, &quote, now);
-        let may_renew = purpose == Purpose::Page && rules.plan.mode == Mode::Enforce;
-        let renewal = || Renewal {
-            rung: assessment.rung,
-            asked: assessment.asked,
-            is_framed: request.is_for_frame(),
-        };
-        let (url, renewal) = (arrival.url, may_renew.then(renewal));
-        let mut passage = Passage {
+        let mut candidate = Candidate {
             need: None,
             caller,
             purpose,
             url,
-            route,
+            route: None,
             quote,
             assessment,
-            renewal,
-            release: None,
-            is_expected: false,
+            renewal: None,
+            arrived: now,
+            configured: case.configured,
+            seat: None,
+            freed_at: None,
             is_reserved,
         };
-        let is_contended = scheduler.pressure.is_contended(now);
-        passage.need = passage.need(request, is_contended);
-        if let Some(example) = passage.example(is_contended) {
+        let is_contended = scheduler.state != State::Calm;
+        candidate.need = candidate.need(request, is_contended);
+        if let Some(example) = candidate.example(scheduler.state) {
             scheduler.sampler.offer(
                 example,
                 (request, !is_from_proxy),
                 (&rules.plan.signature_headers, rules.shares.pods),
             );
         }
-        if let Some(stop) = stop {
-            return Verdict::Refused(scheduler.refuse(rules.refusal_at(stop), &passage, now));
+        candidate
+    }
+
+    /// A flood is made of these, so its route is not even looked up.
+    fn refuse_over_limit(&self, case: &Case, stop: Stop) -> Refusal {
+        let mut scheduler = self.scheduler.lock();
+        let candidate = self.assess(case, scheduler.tick(case.now), Quote::UNKNOWN, false);
+        scheduler.refuse(case.rules.refusal_at(stop), &candidate, case.now)
+    }
+
+    /// The pod's own stages.
+    fn schedule(
+        &self,
+        case: &Case,
+        mut visit: Visit,
+        receipt: Receipt,
+        waiter: impl FnOnce() -> W,
+    ) -> Verdict {
+        let &Case { rules, request, purpose, now, .. } = case;
+        let is_enforced = rules.plan.mode == Mode::Enforce;
+        let route = (!visit.is_long_lived).then(|| RouteKeys::of(request, &self.seed));
+        let advance = visit.bill.as_ref().map(|bill| bill.advance).unwrap_or_default();
+        let configured = case.configured.map(|cost| cost + advance);
+
+        let mut scheduler = self.scheduler.lock();
+        let scheduler = scheduler.tick(now);
+        let quote = route.map_or(Quote::WAITING, |keys| scheduler.capacity.quote(keys, now));
+        let quote = configured.map_or(quote, |cost| quote.at_cost(cost.requests()));
+        let reserve = self.reserve(case, scheduler.state != State::Calm);
+        let is_reserved = reserve.is_some_and(|reserve| scheduler.draw(reserve, &quote, now));
+        let mut candidate =
+            Candidate { route, configured, ..self.assess(case, scheduler, quote, is_reserved) };
+        let Assessment { position, rung, asked, sanction, .. } = candidate.assessment;
+        if purpose == Purpose::Page && is_enforced {
+            candidate.renewal = Some(Renewal { rung, asked, is_framed: request.is_for_frame() });
         }
 
-        visit.takes_slot = !visit.is_long_lived && rules.plan.mode == Mode::Enforce;
-        let entered =
-            assessment.sanction.map_or(Ok(()), |_| Err(Refuser::Behavior)).and_then(|()| {
-                let mut claim = scheduler.claim(rules, &passage, visit.takes_slot, now);
-                Ok((scheduler.enter(rules, &mut claim, now)?, claim))
-            });
-        let (goes_now, claim) = match entered {
-            Ok(entered) => entered,
+        visit.takes_slot = !visit.is_long_lived && is_enforced && rules.plan.concurrency.is_some();
+        let mut claim = scheduler.claim(&candidate, visit.takes_slot);
+        let entered = sanction.map_or(Ok(()), |_| Err(Refuser::Behavior)).and_then(|()| {
+            scheduler.note_demand(&candidate, now);
+            scheduler.enter(&mut claim, now)
+        });
+        let goes_now = match entered {
+            Ok(goes_now) => goes_now,
             Err(by) => {
                 rules.refund(&receipt);
                 return Verdict::Refused(scheduler.refuse(
                     Refusal::new(by, Duration::ZERO),
-                    &passage,
+                    &candidate,
                     now,
                 ));
             }
         };
-        (visit.class, visit.passage) = (assessment.position.class, Some(passage));
+        visit.class = position.class;
+        visit.candidate = Some(candidate);
         visit.voucher.iter_mut().for_each(|voucher| voucher.taken = (claim.tokens, claim.cost));
-        let entrant = Entrant { visit, claim, receipt, rules: rules.clone() };
+        let pending = Pending { visit, claim, receipt, rules: rules.clone() };
         if !goes_now {
-            return Verdict::Queued(scheduler.park(waiter(), entrant, now));
+            return Verdict::Queued(scheduler.park(waiter(), pending, now));
         }
-        match scheduler.release(entrant, now) {
+        match scheduler.release(pending, now) {
             Outcome::Admitted(visit) => Verdict::Admitted(visit),
             Outcome::Refused(detour) => Verdict::Refused(detour),
         }

@@ -43,10 +43,12 @@ impl<W> Gate<W> {
             vouches: self.callers.take_new_vouches(MAX_VOUCHES),
             ..News::default()
         };
-        let stakes = rules.limits().iter().filter_map(|limit| Some((limit, limit.stake.as_ref()?)));
-        let busy: Vec<_> = stakes.filter(|(_, stake)| stake.lock().has_pending()).collect();
-        for (limit, stake) in &busy {
-            let pending = stake.lock().take_pending(MAX_SPENDS / busy.len());
+        let fleet_parts =
+            rules.limits().iter().filter_map(|limit| Some((limit, limit.fleet_part.as_ref()?)));
+        let busy: Vec<_> =
+            fleet_parts.filter(|(_, fleet_part)| fleet_part.lock().has_pending()).collect();
+        for (limit, fleet_part) in &busy {
+            let pending = fleet_part.lock().take_pending(MAX_SPENDS / busy.len());
             news.spends.extend(pending.into_iter().map(|(slot, thousandths)| Spend {
                 limit: limit.name.clone(),
                 key: self.seed.tag(slot),
@@ -65,14 +67,14 @@ impl<W> Gate<W> {
         let rules = self.rules.load();
         let mut spends = Vec::new();
         for limit in rules.limits() {
-            let Some(stake) = &limit.stake else { continue };
+            let Some(fleet_part) = &limit.fleet_part else { continue };
             if !has_long_memory(&limit.plan) {
                 // What waits is too old to matter.
-                stake.lock().take_pending(usize::MAX);
+                fleet_part.lock().take_pending(usize::MAX);
                 continue;
             }
             // What waits goes as news, which an operator that needs no recap heeds too.
-            let (mut pending, mut none) = (stake.lock().pending(), 0);
+            let (mut pending, mut none) = (fleet_part.lock().pending(), 0);
             for (slot, cost, age) in limit.spends(now) {
                 let waiting = pending.get_mut(&slot).unwrap_or(&mut none);
                 let apart = (*waiting).clamp(0, cost.thousandths() as i64);
@@ -98,8 +100,8 @@ impl<W> Gate<W> {
     /// Up to `most` of the best known clients and of the vouched sessions, for a new pod.
     pub fn brief(&self, most: usize, now: Moment) -> Vec<News> {
         let mut scheduler = self.scheduler.lock();
-        let is_pressed = scheduler.pressure.is_on(now);
-        let baseline = scheduler.capacity.baseline(&self.seed);
+        let is_pressed = scheduler.tick(now).is_overloaded();
+        let baseline = scheduler.capacity.baseline(&self.seed, now);
         let mut regulars = scheduler.tick(now).reputations.regulars(&self.seed, now);
         drop(scheduler);
         regulars.sort_by(|a, b| b.served.total_cmp(&a.served));
@@ -124,8 +126,10 @@ impl<W> Gate<W> {
     pub fn hear(&self, news: &News, now: Moment) {
         let rules = self.rules.load();
         for pause in &news.pauses {
-            if let Some(stake) = rules.limit(&pause.limit).and_then(|limit| limit.stake.as_ref()) {
-                stake.lock().pause(self.seed.slot(pause.key), pause.wait, now);
+            if let Some(fleet_part) =
+                rules.limit(&pause.limit).and_then(|limit| limit.fleet_part.as_ref())
+            {
+                fleet_part.lock().pause(self.seed.slot(pause.key), pause.wait, now);
             }
         }
         news.vouches.iter().for_each(|vouch| self.callers.hear_vouch(*vouch, now));
@@ -133,7 +137,7 @@ impl<W> Gate<W> {
             self.scheduler.lock().reputations.hear_ban(self.seed.slot(ban.client), ban, now);
         }
         if let Some(q) = news.capacity {
-            self.scheduler.lock().capacity.share(q, now);
+            self.scheduler.lock().capacity.adopt_q(q, now);
             self.follow_capacity(now);
         }
         let Some(briefing) = &news.briefing else { return };
@@ -145,7 +149,7 @@ impl<W> Gate<W> {
             scheduler.capacity.adopt(baseline, &self.seed, now);
         }
         if briefing.is_pressed {
-            scheduler.pressure.begin(now);
+            scheduler.load.begin_overload(now);
         }
     }
 
@@ -158,12 +162,13 @@ impl<W> Gate<W> {
     /// What each unkeyed limit of the fleet has been asked for so far, in requests.
     pub fn asked(&self) -> Vec<(String, f64)> {
         let rules = self.rules.load();
-        let unkeyed = rules.limits().iter().filter(|l| l.stake.is_some() && !l.plan.is_keyed());
+        let unkeyed =
+            rules.limits().iter().filter(|l| l.fleet_part.is_some() && !l.plan.is_keyed());
         let asked = |thousandths| Cost::from_thousandths(thousandths).requests();
         unkeyed.map(|l| (l.plan.name.clone(), asked(l.tally.asked.load(Relaxed)))).collect()
     }
 
     pub fn is_under_pressure(&self, now: Moment) -> bool {
-        self.scheduler.lock().pressure.is_on(now)
+        self.scheduler.lock().tick(now).is_overloaded()
     }
 }

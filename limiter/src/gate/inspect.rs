@@ -89,17 +89,18 @@ impl<W> Gate<W> {
         for counts in &mut limits {
             counts.table_fill = rules.limit(&counts.name).and_then(|limit| limit.table_fill(now));
         }
-        let scheduler = self.scheduler.lock();
+        let mut scheduler = self.scheduler.lock();
+        let scheduler = scheduler.tick(now);
         GateCounts {
             limits,
             waiting: scheduler.waiting(),
-            is_under_pressure: scheduler.pressure.is_on(now),
+            is_under_pressure: scheduler.is_overloaded(),
             admitted: scheduler.admitted,
             refused: scheduler.refused,
             evictions: scheduler.evictions,
             bans: scheduler.reputations.bans,
             clients: scheduler.reputations.len(),
-            learned_concurrency: scheduler.capacity.concurrency(),
+            learned_concurrency: scheduler.workers(),
         }
     }
 
@@ -145,20 +146,18 @@ impl<W> Gate<W> {
     pub fn normal_user(&self, now: Moment) -> Option<NormalUser> {
         let mut scheduler = self.scheduler.lock();
         let scheduler = scheduler.tick(now);
-        scheduler.reputations.normal_user(scheduler.capacity.requests_per_page())
+        scheduler.reputations.normal_user(scheduler.capacity.requests_per_page().unwrap_or(1.0))
     }
 
     /// See [`Report::reading`](crate::Report::reading). `None` until the app has answered enough.
     pub fn reading(&self) -> Option<f64> {
-        self.scheduler.lock().capacity.reading().filter(|_| self.rules.load().counts_time())
+        self.scheduler.lock().reading()
     }
 
     /// The Q of a plan that learns. For any other, what the app has shown if that is far from Q.
     pub fn capacity(&self, now: Moment) -> Option<Learned> {
-        let capacity = &self.scheduler.lock().capacity;
-        capacity
-            .learned(now)
-            .or_else(|| self.rules.load().plan.derived.from.and_then(|_| capacity.correction(now)))
+        let scheduler = self.scheduler.lock();
+        scheduler.learned().or_else(|| scheduler.correction(now))
     }
 
     /// A caller with a verified session has its standing under that, and not under its address.

@@ -27,17 +27,17 @@ use self::rules::{Rules, Signals};
 use self::scheduler::Scheduler;
 pub use self::terms::{BodyTerms, HeaderTerms, Hold, PeerTerms};
 pub use self::usage::Usage;
-pub use self::verdict::{Answer, Bill, Outcome, Verdict, Visit};
-use crate::Moment;
+pub use self::verdict::{Answer, Bill, Ending, Outcome, Verdict, Visit};
 use crate::insight::Insight;
-use crate::limits::errands::Errands;
 use crate::limits::refusal::{Refusal, Refuser};
 use crate::limits::store::Draw;
 use crate::limits::tally::Tally;
+use crate::limits::well_known::WellKnownLimits;
 use crate::plan::{Plan, PlanError, Tuning, When};
 use crate::queue::Ticket;
 use crate::request::{Head, Seed};
-use crate::visitors::{Callers, Reply, Secrets, SetCookie, Terms, VOUCH_HEADER};
+use crate::visitors::{Callers, Page, Purpose, Reply, Secrets, SetCookie, Terms, VOUCH_HEADER};
+use crate::{Cost, Moment};
 
 /// `W` is whatever the caller needs to resume a queued request.
 pub struct Gate<W> {
@@ -45,7 +45,7 @@ pub struct Gate<W> {
     rules: ArcSwap<Rules>,
     signals: Arc<Signals>,
     callers: Callers,
-    errands: Errands,
+    well_known: WellKnownLimits,
     scheduler: Mutex<Scheduler<W>>,
     tallies: [Tally; Refuser::BUILT_IN.len()],
     insight: Mutex<Insight>,
@@ -63,7 +63,7 @@ impl<W> Gate<W> {
             scheduler: Mutex::new(Scheduler::new(rules.clone(), seed, now)),
             rules: ArcSwap::new(rules),
             callers: Callers::new(seed, now),
-            errands: Errands::new(now),
+            well_known: WellKnownLimits::new(now),
             tallies: Default::default(),
             insight: Mutex::default(),
             until_sample: AtomicU32::new(0),
@@ -171,8 +171,20 @@ impl<W> Gate<W> {
         peer: IpAddr,
         now: Moment,
     ) -> Reply {
+        let reply = match refusal.by {
+            Refuser::TokenBucket | Refuser::Queue | Refuser::Challenge => {
+                self.offer(refusal, head.into(), peer, now)
+            }
+            _ => Reply { page: Page::still(head.into()), cookie: None },
+        };
+        self.note_reply(refusal, &reply, now);
+        reply
+    }
+
+    /// A way in, which only a lack of room or of proof earns.
+    fn offer(&self, refusal: &Refusal, head: Head, peer: IpAddr, now: Moment) -> Reply {
         let rules = self.rules.load();
-        let mut request = rules.identify(head.into(), peer);
+        let mut request = rules.identify(head, peer);
         let mut treatment = Default::default();
         if rules
             .plan
@@ -189,16 +201,19 @@ impl<W> Gate<W> {
             valid_for: rules.plan.challenge.valid_for,
             may_reload: treatment.challenge != Some(When::Never),
         };
-        let reply = self.callers.reply(refusal, &request, terms, now);
-        self.note_reply(refusal, &reply, now);
-        reply
+        self.callers.reply(refusal, &request, terms, now)
     }
 
     /// The cookie that brings a page's assets in after it, on any pod.
     pub fn cookie(&self, visit: &Visit, answer: Answer, now: Moment) -> Option<SetCookie> {
-        let passage = visit.passage.as_ref()?;
+        let candidate = visit.candidate.as_ref()?;
         let is_redirect = answer.status.is_redirection() && answer.headers.contains_key(LOCATION);
-        self.callers.renew(&passage.caller, passage.renewal?, (is_redirect, answer.headers), now)
+        self.callers.renew(
+            &candidate.caller,
+            candidate.renewal?,
+            (is_redirect, answer.headers),
+            now,
+        )
     }
 
     /// Ends every wait that is over, and says when to call again. Also call it after a request is
@@ -215,52 +230,69 @@ impl<W> Gate<W> {
     }
 
     /// Frees the place of a caller who has gone, and refunds it. `None` if its wait had ended.
-    pub fn leave(&self, ticket: Ticket) -> Option<W> {
-        self.scheduler.lock().leave(ticket)
+    pub fn leave(&self, ticket: Ticket, now: Moment) -> Option<W> {
+        self.scheduler.lock().tick(now).leave(ticket, now)
     }
 
-    /// Treats a request as long-lived from now on. Call [`Self::advance`] afterwards.
-    pub fn prolong(&self, visit: &mut Visit, now: Moment) {
-        visit.passage.iter_mut().for_each(|passage| passage.route = None);
-        self.abandon(visit, now);
-    }
-
-    /// The same for one whose caller has most likely gone. How long it waited tells of the app.
+    /// The caller of an admitted request has gone. Its seat stays taken until [`Self::finish`].
     pub fn abandon(&self, visit: &mut Visit, now: Moment) {
-        self.scheduler.lock().finish(visit, None, now);
-        (visit.is_long_lived, visit.takes_slot, visit.passage) = (true, false, None);
+        if !std::mem::replace(&mut visit.has_left, true) && visit.candidate.is_some() {
+            self.scheduler.lock().tick(now).note_departure(visit, now);
+        }
     }
 
-    /// The app has answered, or never will. Says whether [`Self::advance`] is needed, and hands
+    /// For a request that goes on, but not as the app's work: it has become a tunnel, or waits for
+    /// its reader. Says whether [`Self::advance`] is needed.
+    pub fn free_seat(&self, visit: &mut Visit, now: Moment) -> bool {
+        let has_seat = visit.candidate.as_ref().is_some_and(|candidate| candidate.seat.is_some());
+        has_seat
+            && self.schedule_with(now, |scheduler| scheduler.free_seat(visit, Ending::Whole, now))
+    }
+
+    /// The head of the app's response has come. Says whether [`Self::advance`] is needed, and hands
     /// over the bill of a request whose cost was not known beforehand.
+    pub fn hear_answer(
+        &self,
+        visit: &mut Visit,
+        answer: Answer,
+        now: Moment,
+    ) -> (bool, Option<Box<Bill>>) {
+        visit.status = Some(answer.status);
+        let mut bill = visit.take_bill();
+        bill.iter_mut().for_each(|bill| bill.hear(answer, now));
+        if answer.headers.contains_key(VOUCH_HEADER)
+            && self.callers.hear_app(&self.rules.load().plan, visit.session, answer.headers, now)
+        {
+            self.signals.has_urgent_news.store(true, Relaxed);
+        }
+        let is_page = visit.candidate.as_ref().is_some_and(|it| it.purpose == Purpose::Page);
+        let matters = is_page || visit.takes_slot;
+        (matters && self.schedule_with(now, |scheduler| scheduler.hear(visit, now)), bill)
+    }
+
+    /// Says whether [`Self::advance`] is needed, and hands over the bill if no answer has.
     pub fn finish(
         &self,
         mut visit: Visit,
-        answer: Option<Answer>,
+        ending: Ending,
         now: Moment,
     ) -> (bool, Option<Box<Bill>>) {
-        let mut bill = visit.bill.take();
-        if let Some(bill) = &mut bill {
-            bill.began = visit.began;
-            answer.into_iter().for_each(|answer| bill.hear(answer, now));
-        }
-        if let Some(answer) = answer.filter(|answer| answer.headers.contains_key(VOUCH_HEADER)) {
-            let plan = &self.rules.load().plan;
-            if self.callers.hear_app(plan, visit.session, answer.headers, now) {
-                self.signals.has_urgent_news.store(true, Relaxed);
-            }
-        }
-        if visit.passage.is_none() {
-            return (false, bill);
-        }
+        let has_work = visit.candidate.is_some()
+            && self.schedule_with(now, |scheduler| scheduler.finish(&mut visit, ending, now));
+        (has_work, visit.take_bill())
+    }
+
+    /// Says whether anyone waits.
+    fn schedule_with(&self, now: Moment, act: impl FnOnce(&mut Scheduler<W>)) -> bool {
         let mut scheduler = self.scheduler.lock();
-        scheduler.tick(now).finish(&visit, answer.map(|answer| answer.status), now);
-        let (has_work, has_learned) = (scheduler.has_work(), scheduler.new_capacity().is_some());
+        act(scheduler.tick(now));
+        let has_work = scheduler.has_work();
+        let has_learned = scheduler.new_capacity().is_some();
         drop(scheduler);
         if has_learned {
             self.follow_capacity(now);
         }
-        (has_work, bill)
+        has_work
     }
 
     /// At the end of the response. `body_bytes` is what the request's body came to.
@@ -275,7 +307,9 @@ impl<W> Gate<W> {
         let rules = self.rules.load();
         rules.charge(&bill.rules, &bill.receipt, extra, now);
         if let Some(pod) = &rules.pod {
-            pod.charge(extra.saturating_sub(bill.advance), now);
+            // The work is done, so a larger debt would only keep an idle app from its users.
+            let most = rules.rate.filter(|_| rules.plan.derived.token_rate).map_or(extra, Cost::of);
+            pod.charge(extra.saturating_sub(bill.advance).min(most), now);
             pod.refund(bill.advance.saturating_sub(extra));
         }
         let unpaid = extra.saturating_sub(bill.advance).requests();

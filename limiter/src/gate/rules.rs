@@ -9,12 +9,12 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use crate::limits::bucket::Refill;
-use crate::limits::limit::{Limit, Say};
-use crate::limits::meter::{Meter, Reading};
+use crate::limits::fleet_part::Taken;
+use crate::limits::limit::{Authority, Limit};
+use crate::limits::meter::{Count, Meter};
 use crate::limits::pod_bucket::PodBucket;
 use crate::limits::route::{Route, Treatment};
 use crate::limits::shares::{Shares, TOTAL};
-use crate::limits::stake::Taken;
 use crate::limits::store::Draw;
 use crate::plan::{Headers, Mode, PACE, When};
 use crate::request::HashedKey;
@@ -228,6 +228,17 @@ impl Rules {
         (cost(self.plan.derived.token_rate), cost(self.plan.derived.leak_rate))
     }
 
+    pub(crate) fn has_written_rate(&self) -> bool {
+        let plan = &self.plan;
+        plan.token_bucket.is_some() && !plan.derived.token_rate
+            || plan.leaky_bucket.is_some() && !plan.derived.leak_rate
+    }
+
+    /// Whether a cut by feedback leaves trusted and known callers alone. A written threshold holds for all.
+    pub(crate) fn cut_spares_known(&self) -> bool {
+        self.plan.derived.cpu_above && self.plan.feedback.latency_above.is_none()
+    }
+
     /// Whether the slower of the pod's stages counts the app's time.
     pub(crate) fn counts_time(&self) -> bool {
         let is_leak = self.plan.leaky_bucket.map(|queue| queue.rate) == self.plan.pod_rate();
@@ -253,11 +264,11 @@ impl Rules {
         limit.plan.mode == Mode::Shadow || self.plan.mode == Mode::Shadow
     }
 
-    pub(crate) fn say(&self) -> Say {
+    pub(crate) fn say(&self) -> Authority {
         match self.plan.redis.is_some() {
-            true if self.signals.store_is_up.load(Relaxed) => Say::Store,
-            false if self.shares.pods == 0 => Say::Nobody,
-            _ => Say::Operator,
+            true if self.signals.store_is_up.load(Relaxed) => Authority::Store,
+            false if self.shares.pods == 0 => Authority::Nobody,
+            _ => Authority::Operator,
         }
     }
 
@@ -296,7 +307,8 @@ impl Rules {
         &'a self,
         receipt: &'a Receipt,
     ) -> impl Iterator<Item = (&'a Limit, HashedKey)> {
-        self.spent(receipt).filter(|(limit, _)| self.plan.redis.is_some() && limit.stake.is_some())
+        self.spent(receipt)
+            .filter(|(limit, _)| self.plan.redis.is_some() && limit.fleet_part.is_some())
     }
 
     /// `extra` is a cost that came to light afterwards, in place of the receipt's.
@@ -371,7 +383,7 @@ impl Rules {
 
     /// Of a caller whom `limit` keeps waiting for so long.
     pub(crate) fn refusal(&self, limit: &Limit, wait: Duration) -> Refusal {
-        let reading = Reading { spent: limit.burst, falls_in: Some(wait) };
+        let reading = Count { spent: limit.burst, falls_in: Some(wait) };
         let allowance = if self.tells() { limit.allowance(reading, None) } else { None };
         Refusal { allowance, ..Refusal::new(Refuser::Limit(limit.name.clone()), wait) }
     }
@@ -384,7 +396,7 @@ impl Rules {
     pub(crate) fn note_reading(
         &self,
         limit: &Limit,
-        reading: Reading,
+        reading: Count,
         least: &mut Option<Allowance>,
     ) {
         if self.tells()

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Gate;
 use crate::fleet::{Draw, Drawn};
-use crate::limits::meter::Reading;
+use crate::limits::meter::Count;
 
 use crate::{Cost, Moment, Outcome, Refusal, Visit};
 
@@ -34,7 +34,7 @@ impl<W> Gate<W> {
             if wait.is_zero() {
                 let spent = limit.burst.saturating_sub(Cost::of(*remaining as f64));
                 let falls_in = limit.counts_for(now);
-                rules.note_reading(limit, Reading { spent, falls_in }, &mut visit.allowance);
+                rules.note_reading(limit, Count { spent, falls_in }, &mut visit.allowance);
                 continue;
             } else if is_shadow || refusal.is_none() {
                 limit.tally.note_refusal(is_shadow);
@@ -55,8 +55,8 @@ impl<W> Gate<W> {
             return Outcome::Admitted(visit);
         };
         rules.refund(receipt);
-        if visit.passage.is_some() {
-            self.scheduler.lock().undo(&visit, voucher.taken, now);
+        if visit.candidate.is_some() {
+            self.scheduler.lock().tick(now).undo(&mut visit, voucher.taken, now);
         }
         let refusal = Refusal { class: visit.class, ..refusal };
         self.note_refusal(rules, &refusal, visit.client, now);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 
 use super::rules::{Receipt, Rules};
-use crate::capacity::{Quote, Release, RouteKeys};
-use crate::class::Need;
+use crate::capacity::{Kind, Quote, RouteKeys, Seat, Standing};
+use crate::class::{Lane, Need};
 use crate::limits::refusal::{Allowance, Refusal};
 use crate::limits::store::Draw;
 use crate::queue::Ticket;
@@ -19,7 +19,8 @@ use crate::{Class, Cost, Moment};
 pub enum Verdict {
     /// Forward it; the gate keeps no account of it.
     Unmetered,
-    /// Forward it, and call [`Gate::finish`](crate::Gate::finish) once the app has answered.
+    /// Forward it. Call [`Gate::hear_answer`](crate::Gate::hear_answer) at the head of the app's response, and
+    /// [`Gate::finish`](crate::Gate::finish) at its end.
     Admitted(Visit),
     /// [`Gate::advance`](crate::Gate::advance) will hand back its waiter. Call
     /// [`Gate::leave`](crate::Gate::leave) if the caller goes first.
@@ -48,9 +49,13 @@ pub struct Visit {
     /// Its address.
     pub(crate) client: Tag,
     pub(crate) began: Moment,
+    /// It counts against a written concurrency, until the head of its response.
     pub(crate) takes_slot: bool,
+    /// Of the app's response, once that has begun.
+    pub(crate) status: Option<StatusCode>,
+    pub(crate) has_left: bool,
     pub(crate) session: Option<Tag>,
-    pub(crate) passage: Option<Passage>,
+    pub(crate) candidate: Option<Candidate>,
     pub(crate) bill: Option<Box<Bill>>,
     pub(crate) voucher: Option<Box<Voucher>>,
 }
@@ -59,6 +64,19 @@ impl Visit {
     /// When it was let go to the app.
     pub fn began(&self) -> Moment {
         self.began
+    }
+
+    /// Whether it counts as the app's work.
+    pub fn has_seat(&self) -> bool {
+        self.candidate
+            .as_ref()
+            .is_some_and(|it| it.seat.is_some() && it.quote.kind != Kind::Waiting)
+    }
+
+    pub(super) fn take_bill(&mut self) -> Option<Box<Bill>> {
+        let mut bill = self.bill.take()?;
+        bill.began = self.began;
+        Some(bill)
     }
 
     /// Whether part of its cost is known only afterwards.
@@ -82,7 +100,7 @@ impl Visit {
 
     /// Whether [`Gate::cookie`](crate::Gate::cookie) may have one for its response.
     pub fn may_set_cookie(&self) -> bool {
-        self.passage.as_ref().is_some_and(|passage| passage.renewal.is_some())
+        self.candidate.as_ref().is_some_and(|candidate| candidate.renewal.is_some())
     }
 
     /// For draws that are all in shadow, and are not waited for. The store is taken to count them.
@@ -100,21 +118,47 @@ impl Visit {
 
 /// What the pod's stages made of a request, and need in order to learn from its answer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Passage {
+pub(crate) struct Candidate {
     pub(super) caller: Caller,
     pub(super) purpose: Purpose,
     pub(super) url: u64,
-    /// `None` where the latency is not the app's work, or the cost is configured.
+    pub(super) arrived: Moment,
+    /// `None` on a `longLived` route.
     pub(super) route: Option<RouteKeys>,
+    /// What its route says that it costs, in place of its price.
+    pub(super) configured: Option<Cost>,
     pub(super) quote: Quote,
     pub(super) assessment: Assessment,
     /// For a page that is admitted under pressure.
     pub(super) renewal: Option<Renewal>,
-    pub(super) release: Option<Release>,
-    pub(super) is_expected: bool,
+    pub(super) seat: Option<Seat>,
+    /// When it gave that back.
+    pub(super) freed_at: Option<Moment>,
     /// It is within a share that is kept for it.
     pub(super) is_reserved: bool,
     pub(super) need: Option<Need>,
+}
+
+impl Candidate {
+    pub(super) fn standing(&self) -> Standing {
+        match self.assessment.position.lane {
+            Lane::Assets => Standing::Asset,
+            _ if self.assessment.is_usual || self.is_reserved => Standing::Regular,
+            Lane::Regular if self.assessment.position.class <= Class::Known => Standing::Known,
+            _ => Standing::Stranger,
+        }
+    }
+}
+
+/// How the app's work on a request has ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// It has sent the whole of its response.
+    Whole,
+    /// It has closed the connection or reset the stream, or was never reached.
+    Closed,
+    /// The proxy has let go, and the app may still be at it.
+    Unseen,
 }
 
 /// The head of the app's response.

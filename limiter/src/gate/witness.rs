@@ -4,18 +4,21 @@ use http::header::REFERER;
 use http::{HeaderName, StatusCode};
 
 use super::Gate;
-use super::verdict::Passage;
+use super::verdict::Candidate;
 use crate::capacity::Kind;
 use crate::class::{Class, Need, Rung};
 use crate::insight::{Example, Harm, Ledger, Samples};
+use crate::load::State;
 use crate::request::Request;
-use crate::visitors::{Page, Purpose, Reply, Sequel};
+use crate::visitors::{FollowUp, Page, Purpose, Reply};
 use crate::{Moment, Refusal, Refuser};
 
 /// Pages ahead of a reader's pace. A browser that asks for more may be part of a flood.
 const IMPATIENT: f64 = 1.5;
+/// One who leaves sooner has changed their mind.
+const IMPATIENT_SECONDS: f64 = 1.0;
 
-impl Passage {
+impl Candidate {
     fn is_user(&self) -> bool {
         self.assessment.rung >= Rung::History && self.assessment.position.class <= Class::Known
     }
@@ -35,7 +38,8 @@ impl Passage {
 
     /// The waiting pages that have led to it.
     fn waits(&self) -> u8 {
-        let follows = matches!(self.assessment.sequel, Some(Sequel::Reload | Sequel::Redirect(_)));
+        let follows =
+            matches!(self.assessment.follow_up, Some(FollowUp::Reload | FollowUp::Redirect(_)));
         self.caller.token.filter(|_| follows).map_or(0, |(_, token)| token.tries)
     }
 
@@ -48,7 +52,7 @@ impl Passage {
             // In calm times all who are served are real.
             Purpose::Page if !is_contended => Some(Need::Page(0)),
             Purpose::Other if self.is_person() => {
-                let is_browsers = it.sequel.is_some()
+                let is_browsers = it.follow_up.is_some()
                     || request.header(&REFERER).is_some()
                     || request.header(&MODE).is_some_and(|mode| mode == b"no-cors");
                 if is_browsers { Some(Need::Asset) } else { self.is_user().then_some(Need::Call) }
@@ -66,38 +70,50 @@ impl Passage {
         self.need.filter(|_| self.is_person()).map(|need| (need, self.visitor()))
     }
 
+    /// The time that the app and the queue have taken. A slow reader's own is left out.
+    fn took(&self, now: Moment) -> f64 {
+        self.freed_at.unwrap_or(now).seconds_since(self.arrived)
+    }
+
+    /// At the end of the response. `status` is `None` if that never began.
     pub(super) fn note_answer(
         &self,
         harm: &mut Ledger,
         status: Option<StatusCode>,
-        took: f64,
+        is_whole: bool,
         now: Moment,
     ) {
         let Some(need) = self.need else { return };
-        let fate = match status {
+        let is_redirect =
+            status.is_some_and(|it| it.is_redirection() && it != StatusCode::NOT_MODIFIED);
+        if is_redirect && need != Need::Call {
             // The page that it leads to is counted.
-            Some(status)
-                if status.is_redirection()
-                    && status != StatusCode::NOT_MODIFIED
-                    && need != Need::Call =>
-            {
-                return;
-            }
-            Some(status) if status.is_server_error() => None,
-            // Browsers drop requests all the time, and a long poll is no harm.
-            None if self.purpose == Purpose::Other || self.route.is_none() => return,
-            None if took < 1.0 => return,
-            _ => status.map(|_| took),
-        };
-        harm.note_answer(need, (self.assessment.rung, self.visitor()), fate, now);
+            return;
+        }
+        let is_good = is_whole && status.is_some_and(|status| !status.is_server_error());
+        let took = if self.quote.kind == Kind::Waiting { 0.0 } else { self.took(now) };
+        harm.note_answer(
+            need,
+            (self.assessment.rung, self.visitor()),
+            is_good.then_some(took),
+            now,
+        );
     }
 
-    pub(super) fn example(&self, is_contended: bool) -> Option<Example> {
+    /// Browsers drop requests all the time, so only one who has waited counts as hurt.
+    pub(super) fn note_departure(&self, harm: &mut Ledger, now: Moment) {
+        let has_waited = self.quote.kind != Kind::Waiting && self.took(now) >= IMPATIENT_SECONDS;
+        if let Some(need) = self.need.filter(|_| has_waited) {
+            harm.note_answer(need, (self.assessment.rung, self.visitor()), None, now);
+        }
+    }
+
+    pub(super) fn example(&self, state: State) -> Option<Example> {
         let (it, is_user) = (&self.assessment, self.is_user());
         let shown = self.caller.token.map_or(Rung::Nothing, |(_, token)| token.rung);
         let is_page = self.purpose == Purpose::Page;
-        match (self.purpose, it.sequel) {
-            (Purpose::Page | Purpose::Other, _) if !is_contended => {
+        match (self.purpose, it.follow_up) {
+            (Purpose::Page | Purpose::Other, _) if state == State::Calm => {
                 Some(Example::Visitor { is_user, is_partial: false, is_page })
             }
             (Purpose::Reload, _) => {
@@ -116,7 +132,9 @@ impl Passage {
                 let is_new = it.is_first_asset && shown < Rung::Renders && self.is_patient();
                 is_new.then_some(Example::Newcomer { is_asset: true })
             }
-            _ => (!self.is_person() && !self.is_reserved).then_some(Example::Flood),
+            // Short of an overload nobody is refused, so nothing would show that a crowd is people.
+            _ => (state == State::Overloaded && !self.is_person() && !self.is_reserved)
+                .then_some(Example::Flood),
         }
     }
 }

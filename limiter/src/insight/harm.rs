@@ -15,15 +15,21 @@ use crate::table::Table;
 /// A page that takes longer, in seconds or in waiting pages, is lost on most people.
 const PATIENCE: f64 = 5.0;
 const MOST_WAITS: u8 = 3;
+/// Seconds from a waiting page to its first reloads.
+const RELOAD_AFTER: f64 = 1.0;
+/// Seconds that a page is taken to need for its assets, many of which reach other pods.
+const ASSETS_TIME: f64 = 0.8;
 /// Visitors whose page has just lost an asset.
 const MAX_BROKEN: usize = 1024;
+/// Pages that the time before their assets is the mean of.
+const PAGES_MEMORY: f64 = 8.0;
 /// Refused strangers that the share of browsers among them is taken from.
 const STRANGERS_MEMORY: f64 = 4096.0;
 
 /// Pages are estimates, and so have fractions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Fates {
+pub struct Outcomes {
     /// Pages that came at once, with their assets.
     pub whole: f64,
     /// Pages that came after a waiting page, within about 5 s.
@@ -40,15 +46,15 @@ pub struct Fates {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Harm {
-    pub nothing: Fates,
-    pub cookie: Fates,
-    pub renders: Fates,
-    pub history: Fates,
-    pub solved: Fates,
-    pub verified: Fates,
+    pub nothing: Outcomes,
+    pub cookie: Outcomes,
+    pub renders: Outcomes,
+    pub history: Outcomes,
+    pub solved: Outcomes,
+    pub verified: Outcomes,
 }
 
-impl Fates {
+impl Outcomes {
     pub fn pages(self) -> f64 {
         self.whole + self.delayed + self.broken
     }
@@ -66,7 +72,7 @@ impl Fates {
     }
 }
 
-impl AddAssign for Fates {
+impl AddAssign for Outcomes {
     fn add_assign(&mut self, other: Self) {
         *self = self.join(other, |a, b| a + b);
     }
@@ -75,21 +81,23 @@ impl AddAssign for Fates {
 impl Harm {
     pub const RUNGS: [&str; 6] = ["nothing", "cookie", "renders", "history", "solved", "verified"];
 
-    pub fn to_array(self) -> [Fates; 6] {
+    pub fn to_array(self) -> [Outcomes; 6] {
         [self.nothing, self.cookie, self.renders, self.history, self.solved, self.verified]
     }
 
-    pub fn from_array([nothing, cookie, renders, history, solved, verified]: [Fates; 6]) -> Self {
+    pub fn from_array(
+        [nothing, cookie, renders, history, solved, verified]: [Outcomes; 6],
+    ) -> Self {
         Self { nothing, cookie, renders, history, solved, verified }
     }
 
-    pub fn by_rung(self) -> impl Iterator<Item = (&'static str, Fates)> {
+    pub fn by_rung(self) -> impl Iterator<Item = (&'static str, Outcomes)> {
         Self::RUNGS.into_iter().zip(self.to_array())
     }
 
-    pub fn total(self) -> Fates {
-        let mut total = Fates::default();
-        self.to_array().into_iter().for_each(|fates| total += fates);
+    pub fn total(self) -> Outcomes {
+        let mut total = Outcomes::default();
+        self.to_array().into_iter().for_each(|outcomes| total += outcomes);
         total
     }
 
@@ -113,10 +121,14 @@ impl AddAssign for Harm {
 
 #[derive(Debug)]
 pub(crate) struct Ledger {
-    counts: [Fates; 6],
+    counts: [Outcomes; 6],
     /// Pages that were counted as served, and then lost an asset. The next ones make up for them.
     owed: [f64; 6],
     broken_at: Table<Moment>,
+    /// Seconds that pages have lately taken before their assets. Those must fit in what is left.
+    page_time: f64,
+    /// Seconds that pages have lately waited before they were refused.
+    refusal_time: f64,
     /// Strangers who were refused a page, and those of them who loaded the waiting page's stylesheet.
     refused: f64,
     rendered: f64,
@@ -124,8 +136,15 @@ pub(crate) struct Ledger {
 
 impl Default for Ledger {
     fn default() -> Self {
-        let (counts, owed, refused, rendered) = Default::default();
-        Self { counts, owed, broken_at: Table::new(MAX_BROKEN), refused, rendered }
+        Self {
+            counts: Default::default(),
+            owed: Default::default(),
+            broken_at: Table::new(MAX_BROKEN),
+            page_time: 0.0,
+            refusal_time: 0.0,
+            refused: 0.0,
+            rendered: 0.0,
+        }
     }
 }
 
@@ -139,11 +158,15 @@ impl Ledger {
         (self.refused, self.rendered) = (kept * self.refused + 1.0, kept * self.rendered);
     }
 
+    pub(crate) fn note_refused_page(&mut self, waited: f64) {
+        self.refusal_time += (waited - self.refusal_time) / PAGES_MEMORY;
+    }
+
     pub(crate) fn note_rendering(&mut self) {
         self.rendered = (self.rendered + 1.0).min(self.refused);
     }
 
-    /// `took` is the app's time in seconds, and `None` if it failed.
+    /// `took` is the seconds to the end of the response, and `None` if it failed or was abandoned.
     pub(crate) fn note_answer(
         &mut self,
         need: Need,
@@ -151,21 +174,30 @@ impl Ledger {
         took: Option<f64>,
         now: Moment,
     ) {
-        let is_good = took.is_some_and(|took| took <= PATIENCE);
+        let before = match need {
+            Need::Asset => self.page_time,
+            Need::Page(waits) => f64::from(waits) * (RELOAD_AFTER + self.refusal_time),
+            Need::StrangersPage | Need::Call => 0.0,
+        };
+        let after = if need == Need::Asset { 0.0 } else { ASSETS_TIME };
+        let is_good = took.is_some_and(|took| before + took + after <= PATIENCE);
         let (waits, pages) = match need {
             Need::Page(waits @ ..=MOST_WAITS) => (waits, 1.0),
             Need::StrangersPage => (0, (self.rendered + 1.0) / (self.refused + 1.0)),
-            Need::Asset if took.is_none() => return self.lose_asset(rung, client, now),
+            Need::Asset if !is_good => return self.lose_asset(rung, client, now),
+            Need::Call if took.is_none() => return,
             Need::Call => return self.counts[rung as usize].api_served += 1.0,
             Need::Page(_) | Need::Asset => return,
         };
-        let (fates, owed) = (&mut self.counts[rung as usize], &mut self.owed[rung as usize]);
-        if !is_good {
-            return fates.broken += pages;
-        }
+        let Some(took) = took.filter(|_| is_good) else {
+            self.note_broken(client, now);
+            return self.counts[rung as usize].broken += pages;
+        };
+        self.page_time += (before + took - self.page_time) / PAGES_MEMORY;
+        let (outcomes, owed) = (&mut self.counts[rung as usize], &mut self.owed[rung as usize]);
         let paid = owed.min(pages);
         *owed -= paid;
-        *if waits == 0 { &mut fates.whole } else { &mut fates.delayed } += pages - paid;
+        *if waits == 0 { &mut outcomes.whole } else { &mut outcomes.delayed } += pages - paid;
     }
 
     /// `is_final` unless the browser will try again by itself.
@@ -176,21 +208,29 @@ impl Ledger {
         is_final: bool,
         now: Moment,
     ) {
-        let fates = &mut self.counts[rung as usize];
+        let outcomes = &mut self.counts[rung as usize];
         match need {
             Need::Page(waits) => {
-                fates.broken += f64::from(waits == MOST_WAITS || waits < MOST_WAITS && is_final)
+                outcomes.broken += f64::from(waits == MOST_WAITS || waits < MOST_WAITS && is_final)
             }
             Need::Asset => self.lose_asset(rung, client, now),
-            Need::Call => fates.api_refused += 1.0,
+            Need::Call => outcomes.api_refused += 1.0,
             Need::StrangersPage => {}
         }
     }
 
-    fn lose_asset(&mut self, rung: Rung, client: u64, now: Moment) {
+    /// Says whether that is news. A page is broken once, however much of it is lost.
+    fn note_broken(&mut self, client: u64, now: Moment) -> bool {
         let at = self.broken_at.entry(client, |at| PATIENCE - now.seconds_since(*at));
-        if now.seconds_since(*at) > PATIENCE {
+        let is_news = now.seconds_since(*at) > PATIENCE;
+        if is_news {
             *at = now;
+        }
+        is_news
+    }
+
+    fn lose_asset(&mut self, rung: Rung, client: u64, now: Moment) {
+        if self.note_broken(client, now) {
             self.counts[rung as usize].broken += 1.0;
             // A debt must not hide the good pages of a later time.
             self.owed[rung as usize] = (self.owed[rung as usize] + 1.0).min(16.0);

@@ -1,6 +1,5 @@
 //! What a person on call wants to see: who is busiest, who was refused or hurt, and what by.
 
-pub(crate) mod advisor;
 mod attribute;
 mod harm;
 mod leaders;
@@ -13,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::attribute::{Attribute, AttributeKind, ID_PATTERN, MAX_ATTRIBUTES, is_always_valued};
 pub(crate) use self::harm::Ledger;
-pub use self::harm::{Fates, Harm};
+pub use self::harm::{Harm, Outcomes};
 pub use self::leaders::Leader;
 use self::leaders::Leaders;
 pub use self::samples::{

@@ -16,7 +16,7 @@ const FASTEST: f64 = 1e7;
 const LARGEST_BURST: u64 = 1 << 50;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Refill {
+pub struct Refill {
     origin: Moment,
     reading_at_origin: u64,
     /// Thousandths of a token per nanosecond, with 64 fractional bits.
@@ -25,7 +25,7 @@ pub(crate) struct Refill {
 }
 
 impl Refill {
-    pub(crate) fn new(per_second: f64, burst: f64, now: Moment) -> Self {
+    pub fn new(per_second: f64, burst: f64, now: Moment) -> Self {
         let per_nano = per_second.min(FASTEST) * Cost::ONE.thousandths() as f64 / 1e9;
         // Rounded up: at 1 per 3 s, the token must be whole after exactly 3 s.
         let speed = (per_nano * (1.0 + 1e-14) * 2f64.powi(64)) as u128 + 1;
@@ -34,7 +34,7 @@ impl Refill {
     }
 
     /// These parameters, on the odometer of `previous`.
-    pub(crate) fn continuing(self, previous: &Self) -> Self {
+    pub fn continuing(self, previous: &Self) -> Self {
         if self.speed == previous.speed {
             // Moving the origin drops a fraction of a unit, which would starve a very slow rate.
             return Self { burst: self.burst, ..*previous };
@@ -49,14 +49,14 @@ impl Refill {
         self.reading_at_origin.saturating_add(elapsed.saturating_mul(whole)).saturating_add(part)
     }
 
-    pub(crate) fn at(&self, now: Moment) -> Level {
+    pub fn at(&self, now: Moment) -> Level {
         Level { reading: self.reading(now), speed: self.speed, burst: self.burst }
     }
 }
 
 /// A [`Refill`] read at one moment.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Level {
+pub struct Level {
     reading: u64,
     speed: u128,
     burst: u64,
@@ -69,7 +69,7 @@ impl Level {
 
     /// The mark after spending `cost`, or how long until the bucket holds that much.
     /// A cost above the burst needs a full bucket, and leaves it in debt.
-    pub(crate) fn spend(&self, mark: u64, cost: Cost) -> Result<u64, Duration> {
+    pub fn spend(&self, mark: u64, cost: Cost) -> Result<u64, Duration> {
         let mark = mark.max(self.mark_when_full());
         let needed = mark.saturating_add(cost.thousandths().min(self.burst));
         if needed <= self.reading {
@@ -84,13 +84,13 @@ impl Level {
     }
 
     /// The mark after a cost that cannot be refused. The debt stops at ten bursts.
-    pub(crate) fn charge(&self, mark: u64, cost: Cost) -> u64 {
+    pub fn charge(&self, mark: u64, cost: Cost) -> u64 {
         let deepest = self.reading.saturating_add(self.burst.saturating_mul(10)).max(mark);
         mark.max(self.mark_when_full()).saturating_add(cost.thousandths()).min(deepest)
     }
 
     /// The mark after taking `cost`, or as much of it as there is.
-    pub(crate) fn drain(&self, mark: u64, cost: Cost) -> u64 {
+    pub fn drain(&self, mark: u64, cost: Cost) -> u64 {
         self.charge(mark, cost).min(self.reading.max(mark))
     }
 
@@ -99,7 +99,7 @@ impl Level {
     }
 
     /// How far the bucket is from full.
-    pub(crate) fn spent(&self, mark: u64) -> Cost {
+    pub fn spent(&self, mark: u64) -> Cost {
         Cost::from_thousandths(mark.saturating_sub(self.mark_when_full()))
     }
 

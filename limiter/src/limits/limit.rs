@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::limits::meter::{Meter, Reading};
+use crate::limits::fleet_part::{FleetPart, Taken};
+use crate::limits::meter::{Count, Meter};
 use crate::limits::shares::Shares;
-use crate::limits::stake::{Stake, Taken};
 use crate::limits::store::Draw;
 use crate::limits::tally::Tally;
 use crate::plan::{self, Mode, Plan, Scope};
@@ -36,12 +36,12 @@ pub(crate) struct Limit {
     /// A browser sends these by itself, so they count apart, unless the limit names their method.
     preflights: Option<Meter>,
     /// `None` unless the limit counts across pods.
-    pub(crate) stake: Option<Arc<Mutex<Stake>>>,
+    pub(crate) fleet_part: Option<Arc<Mutex<FleetPart>>>,
 }
 
 /// Who has a say in a `Workload` limit, besides the pod.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Say {
+pub(crate) enum Authority {
     Nobody,
     Operator,
     Store,
@@ -70,9 +70,9 @@ impl Limit {
             seconds_per_request: 1.0 / plan.per_second(),
             stated: (plan.is_callers_own() && plan.mode == Mode::Enforce)
                 .then(|| whole_terms(plan)),
-            stake: (plan.scope == Scope::Workload).then(|| {
-                let old = previous.and_then(|limit| limit.stake.clone());
-                old.unwrap_or_else(|| Arc::new(Mutex::new(Stake::new(plan, now))))
+            fleet_part: (plan.scope == Scope::Workload).then(|| {
+                let old = previous.and_then(|limit| limit.fleet_part.clone());
+                old.unwrap_or_else(|| Arc::new(Mutex::new(FleetPart::new(plan, now))))
             }),
             matcher: Matcher::new(&plan.r#match, whole, InDoubt::Holds)?,
             keyer: Keyer::new(&plan.key)?,
@@ -82,31 +82,33 @@ impl Limit {
     }
 
     pub(crate) fn set_shares(&self, shares: &Shares, now: Moment) {
-        self.stake.iter().for_each(|stake| stake.lock().set_terms(&self.plan, shares, now));
+        self.fleet_part
+            .iter()
+            .for_each(|fleet_part| fleet_part.lock().set_terms(&self.plan, shares, now));
     }
 
-    fn stake(&self, say: Say) -> Option<&Mutex<Stake>> {
-        self.stake.as_deref().filter(|_| say != Say::Nobody)
+    fn fleet_part(&self, say: Authority) -> Option<&Mutex<FleetPart>> {
+        self.fleet_part.as_deref().filter(|_| say != Authority::Nobody)
     }
 
     pub(crate) fn take(
         &self,
         key: HashedKey,
         cost: Cost,
-        say: Say,
+        say: Authority,
         now: Moment,
-    ) -> Result<(Reading, Taken), Duration> {
+    ) -> Result<(Count, Taken), Duration> {
         let (reading, cost) = (self.meter.take(key, cost, now), self.meter.counted(cost));
-        let taken = match self.stake(say) {
+        let taken = match self.fleet_part(say) {
             None => Taken::default(),
-            Some(stake) => {
+            Some(fleet_part) => {
                 self.tally.asked.fetch_add(cost.thousandths(), Relaxed);
-                let (is_exact, mut stake) = (say == Say::Store, stake.lock());
+                let (is_exact, mut fleet_part) = (say == Authority::Store, fleet_part.lock());
                 let longest = |wait: Duration| {
-                    stake.wait(key.exact, is_exact, now).map_or(wait, |w| w.max(wait))
+                    fleet_part.wait(key.exact, is_exact, now).map_or(wait, |w| w.max(wait))
                 };
                 let spent = reading.map_err(longest)?.spent;
-                let taken = stake.take(key.exact, cost, spent, is_exact, now);
+                let taken = fleet_part.take(key.exact, cost, spent, is_exact, now);
                 taken.inspect_err(|_| self.meter.refund(key, cost, now))?
             }
         };
@@ -124,10 +126,12 @@ impl Limit {
         &self,
         key: HashedKey,
         cost: Cost,
-        say: Say,
+        say: Authority,
         now: Moment,
     ) -> Option<Duration> {
-        let fleet = self.stake(say).and_then(|s| s.lock().wait(key.exact, say == Say::Store, now));
+        let fleet = self
+            .fleet_part(say)
+            .and_then(|s| s.lock().wait(key.exact, say == Authority::Store, now));
         self.meter.wait(key, cost, now).max(fleet)
     }
 
@@ -137,8 +141,8 @@ impl Limit {
         }
         self.meter.refund(key, cost, taken_at);
         self.tally.note_refund(self.meter.counted(cost));
-        if let Some(stake) = self.stake.as_ref().filter(|_| taken != Taken::default()) {
-            stake.lock().refund(key.exact, self.meter.counted(cost), taken);
+        if let Some(fleet_part) = self.fleet_part.as_ref().filter(|_| taken != Taken::default()) {
+            fleet_part.lock().refund(key.exact, self.meter.counted(cost), taken);
         }
     }
 
@@ -147,7 +151,7 @@ impl Limit {
         let cost = self.meter.charged(cost);
         self.meter.charge(key, cost, now);
         self.tally.note_charge(cost);
-        self.stake.iter().for_each(|stake| stake.lock().charge(key.exact, cost));
+        self.fleet_part.iter().for_each(|fleet_part| fleet_part.lock().charge(key.exact, cost));
     }
 
     pub(crate) fn draw(&self, key: Tag, cost: Cost, is_afterwards: bool, is_shadow: bool) -> Draw {
@@ -181,7 +185,9 @@ impl Limit {
             _ => wait.saturating_sub(Duration::try_from_secs_f64(dearer_by).unwrap_or(wait)),
         };
         let wait = if self.plan.statuses.is_empty() { wait } else { wait.min(REFUNDS_WITHIN) };
-        self.stake.iter().for_each(|stake| stake.lock().refuse(key.exact, wait, now));
+        self.fleet_part
+            .iter()
+            .for_each(|fleet_part| fleet_part.lock().refuse(key.exact, wait, now));
     }
 
     /// Each key's spends that still count in this pod, with their ages.
@@ -199,11 +205,7 @@ impl Limit {
 
     /// What its caller may be told after this `reading`, if the count is the caller's own and
     /// fewer requests remain than of the `other`.
-    pub(crate) fn allowance(
-        &self,
-        reading: Reading,
-        other: Option<&Allowance>,
-    ) -> Option<Allowance> {
+    pub(crate) fn allowance(&self, reading: Count, other: Option<&Allowance>) -> Option<Allowance> {
         let (count, seconds) = self.stated?;
         let remaining = (self.burst.saturating_sub(reading.spent).thousandths() / 1000) as u32;
         if other.is_some_and(|other| other.remaining <= remaining) {

@@ -18,7 +18,7 @@ pub(crate) enum Meter {
 
 /// A key's count just after a spend.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Reading {
+pub(crate) struct Count {
     pub(crate) spent: Cost,
     /// For a window. A bucket refills all the time.
     pub(crate) falls_in: Option<Duration>,
@@ -94,20 +94,15 @@ impl Meter {
         }
     }
 
-    pub(crate) fn take(
-        &self,
-        key: HashedKey,
-        cost: Cost,
-        now: Moment,
-    ) -> Result<Reading, Duration> {
+    pub(crate) fn take(&self, key: HashedKey, cost: Cost, now: Moment) -> Result<Count, Duration> {
         match self {
             Self::Buckets(refill, table) => {
                 let level = refill.at(now);
-                Ok(Reading { spent: level.spent(table.take(key, &level, cost)?), falls_in: None })
+                Ok(Count { spent: level.spent(table.take(key, &level, cost)?), falls_in: None })
             }
             Self::Windows(window, table) => {
                 let (count, falls_in) = table.take(key, window, cost.rounded_up(), now)?;
-                Ok(Reading { spent: Cost::of(count as f64), falls_in: Some(falls_in) })
+                Ok(Count { spent: Cost::of(count as f64), falls_in: Some(falls_in) })
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Stage 1: buckets and windows, and the tables that hold one for each key.
 
 pub(crate) mod bucket;
-pub(crate) mod errands;
+pub(crate) mod fleet_part;
 pub(crate) mod keyed_buckets;
 pub(crate) mod keyed_windows;
 pub(crate) mod limit;
@@ -11,7 +11,7 @@ pub(crate) mod refusal;
 pub(crate) mod reserves;
 pub(crate) mod route;
 pub(crate) mod shares;
-pub(crate) mod stake;
 pub(crate) mod store;
 pub(crate) mod tally;
+pub(crate) mod well_known;
 pub(crate) mod window;

@@ -142,7 +142,9 @@ impl Route {
         let Some(cost) = &self.plan.cost else { return Cost::default() };
         let body = cost.per_kib * undeclared_bytes as f64 / 1024.0;
         let extra = bounded(stated.requests() + body + cost.per_second * held.as_secs_f64());
-        self.usual_extra.update(Relaxed, Relaxed, |usual| (usual * 7 + extra.thousandths()) / 8);
+        // One outlier must not price the calls that follow it.
+        let sample = |usual: u64| extra.thousandths().min(4 * usual + 32 * Cost::ONE.thousandths());
+        self.usual_extra.update(Relaxed, Relaxed, |usual| (usual * 7 + sample(usual)) / 8);
         extra
     }
 }

@@ -39,7 +39,7 @@ impl Shares {
 }
 
 /// Whether a limit is a count for a long period, more than it is a rate.
-pub(crate) fn is_quota(limit: &Limit) -> bool {
+pub fn is_quota(limit: &Limit) -> bool {
     limit.algorithm != Algorithm::TokenBucket && limit.period > SHORT_WINDOW
 }
 

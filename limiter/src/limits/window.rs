@@ -11,8 +11,8 @@ use jiff::tz::Offset;
 use jiff::{Timestamp, ToSpan};
 
 use crate::Moment;
-use crate::moment::nanos;
 use crate::plan::MONTH;
+use crate::plan::nanos;
 
 /// Requests within this part of a period share a log entry, and count until the last one's end.
 /// That bounds a log, and costs under 1% of the rate.
@@ -30,7 +30,7 @@ pub fn end_of_month(at: Moment) -> Moment {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Window {
+pub struct Window {
     count: u64,
     /// Nanoseconds.
     period: u64,
@@ -39,7 +39,7 @@ pub(crate) struct Window {
 
 impl Window {
     /// A window counts whole requests, so `0.5/s` becomes 1 in 2 s.
-    pub(crate) fn new(count: f64, period: Duration, sliding: bool) -> Self {
+    pub fn new(count: f64, period: Duration, sliding: bool) -> Self {
         let whole = count.ceil();
         let period = if period == MONTH {
             nanos(MONTH)
@@ -49,7 +49,7 @@ impl Window {
         Self { count: whole as u64, period: period.max(SLICES), sliding }
     }
 
-    pub(crate) fn terms(&self) -> (u64, Duration) {
+    pub fn terms(&self) -> (u64, Duration) {
         (self.count, Duration::from_nanos(self.period))
     }
 
@@ -58,7 +58,7 @@ impl Window {
     }
 
     /// When a request made `at` stops counting.
-    pub(crate) fn end(&self, at: Moment) -> Moment {
+    pub fn end(&self, at: Moment) -> Moment {
         if self.is_monthly() {
             return end_of_month(at);
         }
@@ -70,13 +70,13 @@ impl Window {
         if self.sliding { at.as_nanos() / (self.period / SLICES) } else { self.end(at).as_nanos() }
     }
 
-    pub(crate) fn longest_log(&self) -> usize {
+    pub fn longest_log(&self) -> usize {
         if self.sliding { self.count.clamp(1, SLICES + 2) as usize } else { 1 }
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Log {
+pub struct Log {
     /// The time of the last request in each slice, and how many it had.
     pub(super) entries: VecDeque<(Moment, u64)>,
     pub(super) total: u64,
@@ -90,7 +90,7 @@ impl Log {
     }
 
     /// A count above the window's needs an empty log.
-    pub(crate) fn wait(&mut self, window: &Window, count: u64, now: Moment) -> Option<Duration> {
+    pub fn wait(&mut self, window: &Window, count: u64, now: Moment) -> Option<Duration> {
         self.expire(window, now);
         let (mut left, room) = (self.total, window.count.saturating_sub(count));
         let blocking = self.entries.iter().take_while(|(_, count)| {
@@ -115,21 +115,14 @@ impl Log {
         }
     }
 
-    pub(crate) fn counted(&self, window: &Window, now: Moment) -> u64 {
+    pub fn counted(&self, window: &Window, now: Moment) -> u64 {
         let expired = self.entries.iter().take_while(|(at, _)| window.end(*at) <= now);
         self.total - expired.map(|(_, count)| count).sum::<u64>()
     }
 
     /// Counts requests made `at`. Those that do not fit count from when they would have, for up to
     /// so many `periods` ahead.
-    pub(crate) fn owe(
-        &mut self,
-        window: &Window,
-        mut count: u64,
-        at: Moment,
-        periods: u32,
-        now: Moment,
-    ) {
+    pub fn owe(&mut self, window: &Window, mut count: u64, at: Moment, periods: u32, now: Moment) {
         while count > 0 {
             let wait = self.wait(window, 1, now);
             let room = if wait.is_some() { window.count } else { window.count - self.total };
@@ -150,7 +143,7 @@ impl Log {
     }
 
     /// Takes back the latest requests.
-    pub(crate) fn forgive(&mut self, mut count: u64) {
+    pub fn forgive(&mut self, mut count: u64) {
         while count > 0
             && let Some((_, last)) = self.entries.back_mut()
         {

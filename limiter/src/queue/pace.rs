@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::Cost;
 use crate::class::PerClass;
-use crate::moment::nanos;
+use crate::plan::nanos;
 use crate::plan::{PAGE_LOAD, Pacing, Plan, Tuning};
 
 /// Requests' worth of credit and tokens that only usual demand may use under pressure.
@@ -16,8 +16,8 @@ pub(crate) struct Pace {
     /// Nanoseconds between two releases of cost 1.
     pub(crate) interval: u64,
     pub(crate) max_wait: Duration,
-    /// Until there is pressure, a burst that has its tokens waits for as long as it takes.
-    pub(crate) drains_bursts: bool,
+    /// Otherwise `max_wait` holds only in an overload, and only for strangers.
+    pub(crate) is_wait_written: bool,
     /// In thousandths.
     pub(crate) capacity: u64,
     /// Nanoseconds that the schedule may lag behind the clock while the queue is idle.
@@ -29,7 +29,7 @@ pub(crate) struct Pace {
 impl Pace {
     /// `effective` is `tuning`, within the pod's share of the fleet's rate.
     pub(crate) fn new(plan: &Plan, tuning: Tuning, effective: Tuning) -> Self {
-        let weights = plan.weights.per_class();
+        let weights = plan.weights.into();
         let unpaced = Self { concurrency: plan.concurrency, weights, ..Self::default() };
         let Some(queue) = plan.leaky_bucket.map(|queue| effective.leaky_bucket(queue)) else {
             return unpaced;
@@ -45,8 +45,8 @@ impl Pace {
         };
         let interval = ((1e9 / queue.rate) as u64).max(1);
         let capacity = nanos(queue.max_wait).saturating_mul(Cost::ONE.thousandths()) / interval;
-        let drains_bursts = plan.derived.max_wait && plan.token_bucket.is_some();
-        Self { interval, max_wait: queue.max_wait, drains_bursts, capacity, credit, ..unpaced }
+        let is_wait_written = !plan.derived.max_wait;
+        Self { interval, max_wait: queue.max_wait, is_wait_written, capacity, credit, ..unpaced }
     }
 
     pub(crate) fn has_queue(&self) -> bool {
@@ -57,14 +57,14 @@ impl Pace {
         self.interval.saturating_mul(thousandths) / Cost::ONE.thousandths()
     }
 
-    /// Nanoseconds. One request never holds up the schedule for longer than others can wait.
-    pub(crate) fn booked(&self, cost: Cost) -> u64 {
-        self.nanos_for(cost.thousandths().min(self.capacity.max(Cost::ONE.thousandths())))
+    /// In thousandths. One request never holds up the schedule for longer than others can wait.
+    pub(crate) fn bookable(&self, cost: Cost) -> u64 {
+        cost.thousandths().min(self.capacity.max(Cost::ONE.thousandths()))
     }
 
-    /// Even a costly request can find a place, and a free one takes some.
-    pub(crate) fn room_for(&self, cost: Cost) -> u64 {
-        cost.thousandths().clamp(1, (self.capacity / 4).max(Cost::ONE.thousandths()))
+    /// In nanoseconds.
+    pub(crate) fn booked(&self, cost: Cost) -> u64 {
+        self.nanos_for(self.bookable(cost))
     }
 
     /// The credit that must be saved up before unusual demand is released under pressure. It pays

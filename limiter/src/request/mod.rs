@@ -1,18 +1,18 @@
 //! A request's head, as limits see it.
 
 pub(crate) mod client;
-pub(crate) mod errand;
 pub(crate) mod fingerprint;
 mod head;
 pub(crate) mod key;
 pub(crate) mod matcher;
 mod mesh;
 pub(crate) mod networks;
+pub(crate) mod own_url;
 mod path;
 pub(crate) mod pattern;
-pub(crate) mod reserved;
 mod seed;
 mod tag;
+pub(crate) mod well_known;
 
 use std::borrow::Cow;
 use std::cell::OnceCell;

@@ -38,7 +38,7 @@ impl Seed {
         hasher.finish().max(1)
     }
 
-    /// Not one to stake anything on. It is for where a collision costs nobody their standing.
+    /// It is not secure, and is for where a collision costs nobody their standing.
     pub(crate) fn quick_hasher(&self) -> impl Hasher + use<> {
         let [(low, factor), (high, _), _] = self.rounds(FACTORS);
         foldhash::quality::FixedState::with_seed(low.wrapping_mul(factor) ^ high).build_hasher()
@@ -53,12 +53,12 @@ impl Seed {
     }
 
     /// Where a tag goes in a table: a secret permutation, which [`Self::tag`] undoes. Never zero.
-    pub(crate) fn slot(&self, tag: Tag) -> u64 {
+    pub fn slot(&self, tag: Tag) -> u64 {
         let round = |x: u64, (key, factor): (u64, u64)| fold((x ^ key).wrapping_mul(factor));
         self.rounds(FACTORS).into_iter().fold(tag.0, round).max(1)
     }
 
-    pub(crate) fn tag(&self, slot: u64) -> Tag {
+    pub fn tag(&self, slot: u64) -> Tag {
         let round = |x: u64, (key, inverse): (u64, u64)| fold(x).wrapping_mul(inverse) ^ key;
         Tag(self.rounds(INVERSES).into_iter().rfold(slot, round))
     }

@@ -44,7 +44,7 @@ impl Tag {
     }
 
     /// Whether it is the address, or the prefix, of a client in one of these networks.
-    pub(crate) fn is_within(self, networks: &[IpNet]) -> bool {
+    pub fn is_within(self, networks: &[IpNet]) -> bool {
         networks.iter().any(|network| {
             let first = match network.network() {
                 IpAddr::V6(first) => Ipv6Addr::from_bits(first.to_bits() >> 64 << 64).into(),

@@ -11,7 +11,7 @@ const SHARDS: usize = 64;
 
 /// Keys must be hashes with a secret seed. Zero marks an empty slot.
 #[derive(Debug)]
-pub(crate) struct Table<T> {
+pub struct Table<T> {
     shards: Box<[Shard<T>; SHARDS]>,
     most_sets: usize,
     memory: Portion,
@@ -67,38 +67,42 @@ impl<T: Default> Shard<T> {
 
 impl<T: Default> Table<T> {
     /// `most` is a power of two, and at least 512.
-    pub(crate) fn new(most: usize) -> Self {
+    pub fn new(most: usize) -> Self {
         let shards = Box::new(std::array::from_fn(|_| Shard::default()));
         Self { shards, most_sets: most / SHARDS / WAYS, memory: Portion::default(), len: 0 }
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn len(&self) -> usize {
         self.len
     }
 
-    pub(crate) fn get(&self, key: u64) -> Option<&T> {
+    pub fn get(&self, key: u64) -> Option<&T> {
         let shard = &self.shards[shard_of(key)];
         shard.find(key).map(|(set, way)| &shard.sets[set].0[way].1)
     }
 
-    pub(crate) fn get_mut(&mut self, key: u64) -> Option<&mut T> {
+    pub fn get_mut(&mut self, key: u64) -> Option<&mut T> {
         let shard = &mut self.shards[shard_of(key)];
         shard.find(key).map(|(set, way)| &mut shard.sets[set].0[way].1)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
         let slots = self.shards.iter().flat_map(|shard| &shard.sets).flat_map(|set| &set.0);
         slots.filter(|(key, _)| *key != 0).map(|(key, value)| (*key, value))
     }
 
-    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
         let slots =
             self.shards.iter_mut().flat_map(|shard| &mut shard.sets).flat_map(|set| &mut set.0);
         slots.map(|(_, value)| value)
     }
 
     /// The key's value, which starts as the default. One that is worth nothing is as good as gone.
-    pub(crate) fn entry(&mut self, key: u64, worth: impl Fn(&T) -> f64) -> &mut T {
+    pub fn entry(&mut self, key: u64, worth: impl Fn(&T) -> f64) -> &mut T {
         let found = self.shards[shard_of(key)].find(key);
         let (set, way) = found.unwrap_or_else(|| self.make_room(key, worth));
         &mut self.shards[shard_of(key)].sets[set].0[way].1

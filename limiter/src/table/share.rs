@@ -12,6 +12,12 @@ pub fn set_table_memory(bytes: usize) {
     SHARE.size.store(bytes, Relaxed);
 }
 
+/// Requests that may wait in a gate's queue. Each holds a connection, and its buffers.
+pub(crate) fn most_waiting() -> usize {
+    const BYTES_EACH: usize = 8 << 10;
+    (SHARE.size.load(Relaxed) / BYTES_EACH).min(50_000)
+}
+
 /// What they have grown to. They do not shrink until their limit is taken out of the plan.
 pub fn table_memory() -> usize {
     SHARE.used.load(Relaxed)

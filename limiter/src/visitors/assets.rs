@@ -1,7 +1,7 @@
 //! What an admitted page brings with it: its assets, and the redirect that follows it.
 
-use crate::moment::Stamp;
 use crate::plan::LARGE_PAGE;
+use crate::plan::Stamp;
 
 /// Seconds after its page.
 const LASTS: f64 = 30.0;

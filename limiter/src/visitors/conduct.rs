@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::Moment;
 use crate::fading::fade;
-use crate::moment::Stamp;
+use crate::plan::Stamp;
 use crate::plan::{Action, LARGE_PAGE, Mode, Plan};
 
 /// Gaps, or seconds of asking, before a trait is believed.
@@ -143,7 +143,7 @@ impl Conduct {
         self.sentence != Sentence::Throttle && self.left(now).is_some()
     }
 
-    /// One on hearsay never replaces one that is confirmed.
+    /// One on a relayed ban never replaces one that is confirmed.
     pub(super) fn impose_ban(&mut self, length: Duration, is_confirmed: bool, now: Moment) {
         if is_confirmed || self.ban(now).is_none() {
             self.sentence = if is_confirmed { Sentence::Ban } else { Sentence::Hearsay };
@@ -152,12 +152,12 @@ impl Conduct {
     }
 
     /// Says whether there was any.
-    pub(super) fn believe_hearsay(&mut self) -> bool {
-        let is_hearsay = self.sentence == Sentence::Hearsay;
-        if is_hearsay {
+    pub(super) fn believe_relayed_ban(&mut self) -> bool {
+        let is_relayed_ban = self.sentence == Sentence::Hearsay;
+        if is_relayed_ban {
             self.sentence = Sentence::Ban;
         }
-        is_hearsay
+        is_relayed_ban
     }
 
     /// The wait that the plan's action imposes for the traits just judged, if it imposes one.

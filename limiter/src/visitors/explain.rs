@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Reputations;
 use super::conduct::{COUNT_MEMORY, Traits};
-use super::history::{Pace, Past};
+use super::history::{Habit, Past};
 use crate::capacity::NormalUser;
 use crate::plan::{Action, Plan};
 use crate::{Class, Moment};
@@ -25,7 +25,7 @@ impl Reputations {
             return (Class::Unknown, vec!["this pod has no history of it".into()], None);
         };
         let (past, mut conduct) = (record.past(self.calm()), record.conduct);
-        let pace = past.map_or(Pace::PERSON, Past::pace);
+        let pace = past.map_or(Habit::PERSON, Past::pace);
         let is_usual = past.is_some() && record.asked_at(pace, now) <= pace.burst;
         conduct.note_request(Some(record.last_seen), now);
         let mut reasons = vec![match past {
@@ -42,7 +42,7 @@ impl Reputations {
         }];
         let may_be_banned = plan.behavior.action == Action::Ban;
         if !is_usual {
-            conduct.believe_hearsay();
+            conduct.believe_relayed_ban();
         }
         let ban = conduct.ban(now).filter(|_| may_be_banned);
         let is_judged = !self.is_calm && plan.behavior.action != Action::Disabled && !is_usual;

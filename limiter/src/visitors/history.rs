@@ -6,7 +6,7 @@ use super::assets::PageAllowance;
 use super::conduct::Conduct;
 use crate::Moment;
 use crate::fading::fade;
-use crate::moment::Stamp;
+use crate::plan::Stamp;
 
 /// On the calm clock, which stands still under pressure.
 const CALM_MEMORY: f64 = 600.0;
@@ -18,12 +18,12 @@ const SLACK: f64 = 2.0;
 
 /// What a client can ask for and still be in line.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Pace {
+pub(super) struct Habit {
     pub(super) rate: f64,
     pub(super) burst: f64,
 }
 
-impl Pace {
+impl Habit {
     /// People read a page for ten seconds or more, and now and then click twice.
     pub(super) const PERSON: Self = Self { rate: 0.1, burst: 2.5 };
 
@@ -49,13 +49,13 @@ impl Past {
         self.served / (CALM_MEMORY * (1.0 - fade(self.age.max(4.0), CALM_MEMORY)))
     }
 
-    pub(super) fn pace(self) -> Pace {
+    pub(super) fn pace(self) -> Habit {
         if self.is_single_request {
-            return Pace { burst: 1.5, ..Pace::PERSON };
+            return Habit { burst: 1.5, ..Habit::PERSON };
         }
-        let rate = (SLACK * self.rate()).max(Pace::PERSON.rate);
+        let rate = (SLACK * self.rate()).max(Habit::PERSON.rate);
         // The last term leaves room for a costly request that a short history happened to lack.
-        Pace { rate, burst: 1.5 * self.peak.max(1.0) + rate + (self.served / 2.0).min(4.0) }
+        Habit { rate, burst: 1.5 * self.peak.max(1.0) + rate + (self.served / 2.0).min(4.0) }
     }
 }
 
@@ -93,12 +93,12 @@ impl History {
         self.remembered(calm).filter(|past| past.age >= KNOWN_AFTER)
     }
 
-    pub(super) fn asked_at(&self, pace: Pace, now: Moment) -> f64 {
+    pub(super) fn asked_at(&self, pace: Habit, now: Moment) -> f64 {
         pace.left_of(self.asked.into(), now.seconds_since(self.last_seen))
     }
 
     /// Returns the demand with this request in it. `told` is what its cookie says of it.
-    pub(super) fn note_request(&mut self, pages: f64, told: f64, pace: Pace, now: Moment) -> f64 {
+    pub(super) fn note_request(&mut self, pages: f64, told: f64, pace: Habit, now: Moment) -> f64 {
         self.asked = (self.asked_at(pace, now).max(told) + pages) as f32;
         self.last_seen = now.max(self.last_seen);
         self.asked.into()
@@ -115,10 +115,6 @@ impl History {
         self.was_served_twice = before.is_some();
         // Requests that a limit refused are demand too, but must not widen its pace.
         self.peak = (peak as f32).max(self.asked.min(self.served));
-    }
-
-    pub(super) fn forget_past(&mut self) {
-        (self.served, self.peak) = (0.0, 0.0);
     }
 
     /// Takes another pod's history of this client, if that is the longer one.

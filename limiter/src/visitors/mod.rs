@@ -21,7 +21,7 @@ pub(crate) use self::proofs::{Caller, Callers};
 pub use self::reply::{Page, Reply, SetCookie};
 pub(crate) use self::reply::{Renewal, Terms};
 pub use self::reputation::MAX_CLIENTS;
-pub(crate) use self::reputation::{Arrival, Assessment, Purpose, Reputations, Sequel};
+pub(crate) use self::reputation::{Arrival, Assessment, FollowUp, Purpose, Reputations};
 pub use self::sessions::Vouch;
 pub use self::sharing::{Ban, Regular};
 pub use self::signer::{

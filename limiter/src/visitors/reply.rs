@@ -9,11 +9,11 @@ use super::proofs::{Caller, Callers, user_agent};
 use super::signer::{COOKIE_NAME, Cookie};
 use super::token::Token;
 use crate::class::Rung;
-use crate::limits::refusal::{Refusal, Refuser};
-use crate::moment::Stamp;
+use crate::limits::refusal::Refusal;
+use crate::plan::Stamp;
 use crate::plan::When;
 use crate::request::Request;
-use crate::request::reserved::{Initiator, Reserved};
+use crate::request::own_url::{Initiator, OwnUrl};
 use crate::{Head, Moment};
 
 /// Seconds before each reload. After the last, the waiting page stops.
@@ -129,11 +129,11 @@ fn needs_private(response: &HeaderMap) -> Option<bool> {
 fn last_hop(head: Head) -> Page {
     match Initiator::of(head) {
         Initiator::OtherSite if head.is_navigation() && head.method() == "GET" => Page::Onward {
-            url: Reserved::Onward { is_renamed: Reserved::is_renamed(head) }.url(head),
-            script: Reserved::OnwardScript.url(head),
+            url: OwnUrl::Onward { is_renamed: OwnUrl::is_renamed(head) }.url(head),
+            script: OwnUrl::OnwardScript.url(head),
         },
         initiator => Page::Redirect {
-            url: Reserved::removed(head),
+            url: OwnUrl::removed(head),
             has_referrer: initiator == Initiator::OwnPage,
         },
     }
@@ -141,11 +141,21 @@ fn last_hop(head: Head) -> Page {
 
 /// For the request that [`Page::Onward`] makes. A frame can move only the top page.
 fn after_sandbox(request: &Request) -> Page {
-    let url = Reserved::removed(request.head);
+    let url = OwnUrl::removed(request.head);
     if Initiator::of_last_hop(request.head) == Initiator::OwnPage && !request.is_for_frame() {
-        Page::Framed { url, script: Reserved::OnwardScript.url(request.head) }
+        Page::Framed { url, script: OwnUrl::OnwardScript.url(request.head) }
     } else {
         Page::Redirect { url, has_referrer: false }
+    }
+}
+
+impl Page {
+    /// One that does not reload by itself. `None` for anything but a navigation.
+    pub(crate) fn still(head: Head) -> Option<Self> {
+        let retry = || OwnUrl::of(head).map(|_| OwnUrl::Reload(0, Initiator::of(head)).url(head));
+        let is_safe = head.method() == "GET" || head.method() == "HEAD";
+        head.is_navigation()
+            .then(|| if is_safe { Self::Still { retry: retry() } } else { Self::NotSent })
     }
 }
 
@@ -182,17 +192,9 @@ impl Callers {
         terms: Terms,
         now: Moment,
     ) -> Reply {
-        let (head, reserved) = (request.head, Reserved::of(request.head));
+        let (head, reserved) = (request.head, OwnUrl::of(request.head));
         let (is_page, is_get) = (head.is_navigation(), head.method() == "GET");
-        let reload = |tries| Reserved::Reload(tries, Initiator::of(head)).url(head);
-        let still = || match is_get || head.method() == "HEAD" {
-            true => Page::Still { retry: reserved.map(|_| reload(0)) },
-            false => Page::NotSent,
-        };
-        // Only a lack of room or of proof earns an offer.
-        if !matches!(refusal.by, Refuser::TokenBucket | Refuser::Queue | Refuser::Challenge) {
-            return Reply { page: is_page.then(still), cookie: None };
-        }
+        let reload = |tries| OwnUrl::Reload(tries, Initiator::of(head)).url(head);
         if refusal.is_detour {
             return self.detour(refusal, request, reserved, now);
         }
@@ -201,7 +203,7 @@ impl Callers {
         if challenges && refusal.rung < Rung::Solved && is_page && is_get {
             let puzzle =
                 self.signer().puzzle(self.unique(), user_agent(request), now + terms.valid_for);
-            let script = Reserved::PuzzleScript.url(head);
+            let script = OwnUrl::PuzzleScript.url(head);
             let url = (Initiator::of(head) == Initiator::OtherSite).then(|| reload(0));
             let page = Page::Puzzle { puzzle, seconds: terms.valid_for.as_secs(), script, url };
             return Reply { page: Some(page), cookie: None };
@@ -213,13 +215,13 @@ impl Callers {
         if !(is_page && is_get && is_short && terms.may_reload) {
             let is_due = old.is_none() && refusal.rung < Rung::Solved;
             return Reply {
-                page: is_page.then(still),
+                page: Page::still(head),
                 cookie: is_due.then(|| self.set(token, is_framed)).flatten(),
             };
         }
         let is_fresh = |old: &Token| token.issued.seconds_since(old.issued) < 5.0;
         let tries = match reserved {
-            Some(Reserved::Reload(tries, _)) => tries,
+            Some(OwnUrl::Reload(tries, _)) => tries,
             // It has just been sent on from a reload, and lost its place after all.
             _ => old.filter(|old| old.is_redirected && is_fresh(old)).map_or(0, |old| old.tries),
         };
@@ -231,8 +233,8 @@ impl Callers {
             Some(&seconds) => Page::Waiting {
                 seconds,
                 url: reload(next),
-                stylesheet: Reserved::Stylesheet { is_framed }.url(head),
-                script: Reserved::OnwardScript.url(head),
+                stylesheet: OwnUrl::Stylesheet { is_framed }.url(head),
+                script: OwnUrl::OnwardScript.url(head),
             },
             None => Page::Still { retry: Some(reload(0)) },
         };
@@ -243,15 +245,15 @@ impl Callers {
         &self,
         refusal: &Refusal,
         request: &Request,
-        reserved: Option<Reserved>,
+        reserved: Option<OwnUrl>,
         now: Moment,
     ) -> Reply {
         let old = self.token(request, now);
         let (page, cookie) = match reserved {
-            Some(Reserved::PuzzleScript) => (Page::PuzzleScript, None),
-            Some(Reserved::OnwardScript) => (Page::OnwardScript, None),
-            Some(Reserved::Onward { .. }) => (after_sandbox(request), None),
-            Some(Reserved::Stylesheet { is_framed }) => {
+            Some(OwnUrl::PuzzleScript) => (Page::PuzzleScript, None),
+            Some(OwnUrl::OnwardScript) => (Page::OnwardScript, None),
+            Some(OwnUrl::Onward { .. }) => (after_sandbox(request), None),
+            Some(OwnUrl::Stylesheet { is_framed }) => {
                 // It renews nothing, or loading it would keep a rung from lapsing.
                 let climbs = old.filter(|old| old.rung < Rung::Renders);
                 let token = climbs.map(|old| Token { rung: Rung::Renders, ..old });

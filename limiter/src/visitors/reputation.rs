@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::conduct::{COUNT_MEMORY, Trait};
 use super::crowds::Crowds;
-use super::history::{History, KNOWN_AFTER, Pace, Past};
+use super::history::{Habit, History, KNOWN_AFTER, Past};
 use super::proofs::Caller;
 use crate::Moment;
 use crate::capacity::{Kind, Quote};
 use crate::class::{Class, Lane, Position, Rung};
-use crate::moment::Stamp;
+use crate::plan::Stamp;
 use crate::plan::{Action, Plan, Priority};
 use crate::table::Table;
 
@@ -39,7 +39,7 @@ pub(crate) enum Purpose {
 
 /// How a request belongs to one that has already been counted.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Sequel {
+pub(crate) enum FollowUp {
     Asset,
     /// With whether a reload has paid half of it.
     Redirect(bool),
@@ -61,7 +61,7 @@ pub(crate) struct Arrival<'a> {
 pub(crate) struct Assessment {
     pub(crate) position: Position,
     pub(crate) rung: Rung,
-    pub(crate) sequel: Option<Sequel>,
+    pub(crate) follow_up: Option<FollowUp>,
     /// Of its page, on this pod.
     pub(crate) is_first_asset: bool,
     /// Its client is trusted or known, and asks for no more than it did in calm times. The app
@@ -78,7 +78,7 @@ pub(crate) struct Assessment {
 struct Named {
     rung: Rung,
     asked: f64,
-    sequel: Option<Sequel>,
+    follow_up: Option<FollowUp>,
     has_page: bool,
     had_assets: bool,
 }
@@ -102,13 +102,13 @@ pub(crate) struct Reputations {
 }
 
 /// An unseen route is charged afterwards.
-fn take_asset(record: &mut History, quote: &Quote, now: Moment) -> Option<Sequel> {
+fn take_asset(record: &mut History, quote: &Quote, now: Moment) -> Option<FollowUp> {
     let requests = match quote.kind {
         Kind::Unseen => 1.0,
         _ if quote.pages > 1.5 => return None,
         _ => quote.requests,
     };
-    record.page.take(requests, Stamp::of(now)).then_some(Sequel::Asset)
+    record.page.take(requests, Stamp::of(now)).then_some(FollowUp::Asset)
 }
 
 /// The pages that a stranger's request stands for. People too ask for a costly page now and then,
@@ -118,14 +118,14 @@ fn remembered(quote: &Quote, purpose: Purpose) -> f64 {
 }
 
 /// What is left of a request's `pages` to count as demand.
-fn uncounted(pages: f64, sequel: Option<Sequel>, quote: &Quote) -> f64 {
-    match sequel {
+fn uncounted(pages: f64, follow_up: Option<FollowUp>, quote: &Quote) -> f64 {
+    match follow_up {
         None => pages,
         // It goes with its page all the same, but is far dearer than most requests.
-        Some(Sequel::Asset) if quote.kind == Kind::Ordinary && quote.requests > 2.0 => pages,
+        Some(FollowUp::Asset) if quote.kind == Kind::Ordinary && quote.requests > 2.0 => pages,
         // The request that led here may have been for any page.
-        Some(Sequel::Redirect(_)) => (pages - 1.0).max(0.0),
-        Some(Sequel::Asset | Sequel::Reload) => 0.0,
+        Some(FollowUp::Redirect(_)) => (pages - 1.0).max(0.0),
+        Some(FollowUp::Asset | FollowUp::Reload) => 0.0,
     }
 }
 
@@ -155,12 +155,6 @@ impl Reputations {
             bans_heard: 0,
             untold_bans: Vec::new(),
         }
-    }
-
-    /// What passed for a calm was a flood, so it has earned nobody anything.
-    pub(crate) fn forget_calm(&mut self) {
-        self.clients.values_mut().for_each(History::forget_past);
-        (self.first_served, self.has_regulars) = (None, false);
     }
 
     pub(crate) fn tick(&mut self, is_calm: bool, now: Moment) {
@@ -202,13 +196,14 @@ impl Reputations {
         let had_assets =
             named.filter(|it| it.has_page).map_or(record.page.is_used(), |it| it.had_assets);
         let by_address = may_be_asset.then(|| take_asset(record, quote, now)).flatten();
-        let sequel = named.and_then(|named| named.sequel).or(by_address);
+        let follow_up = named.and_then(|named| named.follow_up).or(by_address);
 
         let (past, is_new) = (record.past(calm), record.is_new(now));
-        let pace = past.map_or(Pace::PERSON, Past::pace);
+        let pace = past.map_or(Habit::PERSON, Past::pace);
         record.conduct.note_request((!is_new).then_some(record.last_seen), now);
         let pages = if past.is_some() { quote.pages } else { remembered(quote, arrival.purpose) };
-        let added = if is_lull && past.is_none() { 0.0 } else { uncounted(pages, sequel, quote) };
+        let added =
+            if is_lull && past.is_none() { 0.0 } else { uncounted(pages, follow_up, quote) };
         let asked = record.note_request(added, 0.0, pace, now);
         // One costly request does not put a regular out of line.
         let is_in_line = past.is_some() && asked - (quote.pages - 1.0).max(0.0) <= pace.burst;
@@ -245,9 +240,9 @@ impl Reputations {
         let is_cheap = matches!(quote.kind, Kind::Cheap | Kind::Unseen);
         let position = Position {
             class,
-            lane: if sequel == Some(Sequel::Asset) && is_cheap { Lane::Assets } else { lane },
-            rank: match sequel {
-                Some(Sequel::Redirect(_) | Sequel::Asset) => i32::MIN,
+            lane: if follow_up == Some(FollowUp::Asset) && is_cheap { Lane::Assets } else { lane },
+            rank: match follow_up {
+                Some(FollowUp::Redirect(_) | FollowUp::Asset) => i32::MIN,
                 _ if lane == Lane::Regular => rank(demand, arrival.priority),
                 _ => {
                     let rest = (quote.pages - pages).max(0.0);
@@ -259,9 +254,16 @@ impl Reputations {
         self.has_regulars |=
             is_usual || self.first_served.is_some_and(|at| calm.seconds_since(at) >= KNOWN_AFTER);
         let asked = if named.is_some() { by_name } else { remembered(quote, arrival.purpose) };
-        let is_first_asset = sequel == Some(Sequel::Asset) && !had_assets;
-        let mut assessment =
-            Assessment { position, rung, sequel, is_first_asset, is_usual, asked, sanction: None };
+        let is_first_asset = follow_up == Some(FollowUp::Asset) && !had_assets;
+        let mut assessment = Assessment {
+            position,
+            rung,
+            follow_up,
+            is_first_asset,
+            is_usual,
+            asked,
+            sanction: None,
+        };
         self.judge(&mut assessment, arrival, quote, plan, pod_rate, now);
         assessment
     }
@@ -273,31 +275,31 @@ impl Reputations {
         let shown = if record.page.is_used() { token.rung.max(Rung::Renders) } else { token.rung };
         token.page_at.into_iter().for_each(|at| record.page.renew(at, stamp));
         let had_assets = record.page.is_used();
-        let sequel = match arrival.purpose {
+        let follow_up = match arrival.purpose {
             Purpose::Page if token.is_redirected => {
                 let follows = token.page_at.is_some_and(|at| record.page.follow(at, stamp));
-                follows.then_some(Sequel::Redirect(token.tries > 0))
+                follows.then_some(FollowUp::Redirect(token.tries > 0))
             }
             // Once it has been let in, the cookie of its waiting page is used up.
             Purpose::Reload
                 if token.tries > 0 && record.page.is_older_than(token.issued, stamp) =>
             {
-                Some(Sequel::Reload)
+                Some(FollowUp::Reload)
             }
             Purpose::Other => take_asset(record, quote, now),
             Purpose::Page | Purpose::Reload => None,
         };
-        let pages = uncounted(remembered(quote, arrival.purpose), sequel, quote);
-        let asked = record.note_request(pages, token.asked, Pace::PERSON, now);
+        let pages = uncounted(remembered(quote, arrival.purpose), follow_up, quote);
+        let asked = record.note_request(pages, token.asked, Habit::PERSON, now);
         let since_page = token.page_at.map_or(f64::MAX, |at| stamp.seconds_since(at));
         let is_paced = asked - (pages - 1.0).max(0.0) <= PACED_PAGES && since_page < READS_FOR.end;
-        let (rung, sequel) = match shown {
+        let (rung, follow_up) = match shown {
             _ if asked > COOKIE_PAGES => (Rung::Nothing, None),
-            rung if !is_paced => (rung.min(Rung::Renders), sequel),
-            Rung::Renders if READS_FOR.contains(&since_page) => (Rung::History, sequel),
-            rung => (rung, sequel),
+            rung if !is_paced => (rung.min(Rung::Renders), follow_up),
+            Rung::Renders if READS_FOR.contains(&since_page) => (Rung::History, follow_up),
+            rung => (rung, follow_up),
         };
-        Some(Named { rung, asked, sequel, had_assets, has_page: record.page.is_open(stamp) })
+        Some(Named { rung, asked, follow_up, had_assets, has_page: record.page.is_open(stamp) })
     }
 
     /// Makes it suspect, and sanctions it, as far as its conduct and the plan call for that.
@@ -316,7 +318,7 @@ impl Reputations {
         let usual_rate = past.map_or(0.0, |past| past.pace().rate);
         let (conduct, crowds) = (&mut record.conduct, &mut self.crowds);
         // A page's own burst says nothing of its visitor.
-        let is_telling = assessment.sequel.is_none() && quote.kind != Kind::Cheap;
+        let is_telling = assessment.follow_up.is_none() && quote.kind != Kind::Cheap;
         if is_telling {
             let is_novel = crowds.is_novel(arrival.url);
             conduct.note_url(is_novel);
@@ -326,13 +328,13 @@ impl Reputations {
             }
         }
         let is_out_of_line = !assessment.is_usual && class != Class::Trusted;
-        self.bans_heard += u64::from(is_out_of_line && conduct.believe_hearsay());
+        self.bans_heard += u64::from(is_out_of_line && conduct.believe_relayed_ban());
         if plan.behavior.action == Action::Disabled || arrival.is_spared {
             return;
         }
         assessment.sanction = conduct.ban(now).filter(|_| plan.behavior.action == Action::Ban);
         let is_judged =
-            is_out_of_line && assessment.sequel.is_none() && assessment.sanction.is_none();
+            is_out_of_line && assessment.follow_up.is_none() && assessment.sanction.is_none();
         if let Some(pod_rate) = pod_rate.filter(|_| is_judged) {
             let is_stranger = is_telling && class == Class::Unknown;
             let floods =

@@ -12,7 +12,7 @@ use siphasher::sip128::{Hasher128, SipHasher24};
 
 use super::token::Token;
 use crate::Moment;
-use crate::moment::Stamp;
+use crate::plan::Stamp;
 use crate::request::cookie_value;
 
 pub const COOKIE_NAME: &str = "weir";

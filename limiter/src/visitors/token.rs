@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::history::Pace;
+use super::history::Habit;
 use crate::class::Rung;
-use crate::moment::Stamp;
+use crate::plan::Stamp;
 
 pub const COOKIE_LIFETIME: Duration = Duration::from_secs(3600);
 /// A field of 12 bits, in sixteenths.
@@ -57,7 +57,7 @@ impl Token {
                 2 => Rung::Renders,
                 _ => Rung::Cookie,
             },
-            asked: Pace::PERSON.left_of(field(8), age.max(0.0)),
+            asked: Habit::PERSON.left_of(field(8), age.max(0.0)),
             page_at: (bits >> 20 & FULL != FULL).then(|| issued.earlier_by(field(20))),
             is_redirected: bits & 4 != 0,
             tries: (bits >> 4 & 15) as u8,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use weir_control::{Advisor, Topic};
 use weir_limiter::fleet::Demand;
 use weir_limiter::plan::{Dimension, Feedback, Pacing};
-use weir_limiter::{Advisor, LimitReport, Plan, Report, Topic};
+use weir_limiter::{LimitReport, Plan, Report};
 
 use crate::rig::{Rig, address, head, limit, limits, queue, seconds, tokens};
 

@@ -71,11 +71,13 @@ fn one_very_costly_request_starves_nobody() {
 }
 
 #[test]
-fn a_queue_that_stays_is_pressure_whoever_causes_it() {
+fn a_queue_that_keeps_growing_is_pressure_whoever_causes_it() {
     let mut site = Site::new(capacity(200.0), 2, 0.01, 1);
     offer(&mut site, 50.0, 30.0, |_| "/api");
     assert_unharmed(&site);
     offer(&mut site, 230.0, 5.0, |_| "/api");
+    assert_unharmed(&site);
+    offer(&mut site, 230.0, 30.0, |_| "/api");
     assert!(site.was_pressed && site.refusals() > 0);
 }
 

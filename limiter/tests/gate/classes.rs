@@ -80,11 +80,11 @@ fn classes_share_the_queue_by_weight() {
 }
 
 #[test]
-fn without_pressure_the_queue_is_first_in_first_out() {
+fn without_pressure_regulars_go_first_and_the_rest_by_arrival() {
     let mut rig = with_regulars(queue(RATE, 0.3, Pacing::Strict));
     let sent = [50, 51, 52, 1, 53, 2].map(|client| send_marked(&mut rig, "/", &[], client).1);
     rig.wait(seconds(1.0));
-    assert_eq!(rig.served_waiters, sent[1..]);
+    assert_eq!(rig.served_waiters, [3, 5, 1, 2, 4].map(|index| sent[index]));
 }
 
 #[test]

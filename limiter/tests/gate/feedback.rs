@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use weir_control::{CpuSample, Reason, SampledCpu, Tuner};
 use weir_limiter::plan::{Cpu, Feedback, Mode, Pacing};
-use weir_limiter::{CpuSample, Plan, Reason, Report, SampledCpu, Tuner, Tuning};
+use weir_limiter::{Plan, Report, Tuning};
 
 use crate::rig::*;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use weir_limiter::{Answer, Gate, Outcome, Verdict};
+use weir_limiter::{Answer, Ending, Gate, Outcome, Verdict};
 
 use crate::rig::{SEED, START, address, head, seconds};
 use crate::site::capacity;
@@ -57,9 +57,15 @@ fn refused(hang: f64, seed: u64) -> f64 {
             }
         }
         while let Some(done) = running.first_entry().filter(|it| it.key().0 <= now) {
-            let (visit, hangs) = done.remove();
-            let answer = (!hangs).then_some(Answer { status: StatusCode::OK, headers: &headers });
-            gate.finish(visit, answer, now);
+            let (mut visit, hangs) = done.remove();
+            if !hangs {
+                gate.hear_answer(
+                    &mut visit,
+                    Answer { status: StatusCode::OK, headers: &headers },
+                    now,
+                );
+            }
+            gate.finish(visit, if hangs { Ending::Closed } else { Ending::Whole }, now);
         }
     }
     refused / asked

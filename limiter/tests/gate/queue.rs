@@ -59,7 +59,7 @@ fn a_caller_who_leaves_frees_its_place_and_its_tokens() {
     assert_eq!(rig.volley(1, 1), 1);
     let Sent::Queued(ticket) = rig.send(&head("/", &[]), address(1)) else { panic!() };
     assert_eq!(rig.volley(2, 1), 0);
-    assert!(rig.gate.leave(ticket).is_some());
+    assert!(rig.gate.leave(ticket, rig.now).is_some());
     assert_eq!(rig.volley(2, 1), 1);
 }
 

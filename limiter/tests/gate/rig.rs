@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use http::request::Parts;
 use weir_limiter::plan::{Dimension, Key, LeakyBucket, Limit, Pacing, TokenBucket};
-use weir_limiter::{Answer, Class, Gate, LimitCounts, Moment, Outcome, Plan, Refusal, Seed};
+use weir_limiter::{
+    Answer, Class, Ending, Gate, LimitCounts, Moment, Outcome, Plan, Refusal, Seed,
+};
 use weir_limiter::{Ticket, Tuning, Verdict, Visit};
 
 /// A whole hour, so that fixed windows open with the simulation.
@@ -155,9 +157,11 @@ impl Rig {
     }
 
     fn respond(&mut self) {
-        let Some(visit) = self.held.pop_front() else { return };
+        let Some(mut visit) = self.held.pop_front() else { return };
         let answer = Answer { status: self.response.status, headers: &self.response.headers };
-        if let (_, Some(bill)) = self.gate.finish(visit, Some(answer), self.now) {
+        let (_, bill) = self.gate.hear_answer(&mut visit, answer, self.now);
+        self.gate.finish(visit, Ending::Whole, self.now);
+        if let Some(bill) = bill {
             self.gate.settle(&bill, self.body_bytes, self.now);
         }
     }

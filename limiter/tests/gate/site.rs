@@ -7,7 +7,7 @@ use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 use weir_limiter::caller::{Page, Reply, SIGNING_KEY, Secrets, SetCookie};
 use weir_limiter::plan::{Derived, Pacing};
-use weir_limiter::{Answer, Class, Gate, Moment, Outcome, Plan, Seed, Verdict, Visit};
+use weir_limiter::{Answer, Class, Ending, Gate, Moment, Outcome, Plan, Seed, Verdict, Visit};
 
 use crate::rig::{START, address, head, queue, seconds, tokens};
 
@@ -178,11 +178,12 @@ impl Site {
     pub(crate) fn wait_until(&mut self, end: Moment) {
         loop {
             while let Some(done) = self.running.first_entry().filter(|it| it.key().0 <= self.now) {
-                let ((_, index), visit) = done.remove_entry();
+                let ((_, index), mut visit) = done.remove_entry();
                 let answer = Answer { status: StatusCode::OK, headers: &self.response };
                 let cookie = self.gate.cookie(&visit, answer, self.now);
                 self.got[index] = Some(Got::Served(visit.class, cookie));
-                self.gate.finish(visit, Some(answer), self.now);
+                self.gate.hear_answer(&mut visit, answer, self.now);
+                self.gate.finish(visit, Ending::Whole, self.now);
             }
             if self.flood > 0.0 && self.next_bot <= self.now {
                 self.next_bot = self.now + seconds(1.0 / self.flood);

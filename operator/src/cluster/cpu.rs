@@ -9,7 +9,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use weir_limiter::CpuSample;
+use weir_control::CpuSample;
 
 use super::call;
 use crate::control::Role;

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use weir_control::CpuSample;
+use weir_limiter::Plan;
 use weir_limiter::plan::{Cpu, Mode};
-use weir_limiter::{CpuSample, Plan};
 use weir_protocol::ToSidecar;
 
 use super::{Fleet, Labels, Namespace, Pod, holder, selecting};

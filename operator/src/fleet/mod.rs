@@ -22,7 +22,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::jiff::Timestamp;
-use weir_limiter::{Moment, Plan, Report, Retune, Tuning};
+use weir_control::Retune;
+use weir_limiter::{Moment, Plan, Report, Tuning};
 use weir_policy::status::RateLimitPolicyStatus;
 use weir_protocol::bootstrap::Capture;
 

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use weir_limiter::fleet::{Accounts, Bans, DemandPods, Division, News, PodDemand, Quota, TOTAL};
+use weir_control::{Accounts, Bans, DemandPods, Division, PodDemand, Quota};
+use weir_limiter::fleet::{News, TOTAL};
 use weir_limiter::{Basis, Learned, Moment, Plan, Report, Seed, Tag, Tuning};
 use weir_protocol::ToSidecar;
 

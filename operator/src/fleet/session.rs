@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
+use weir_control::{Advisor, Retune, SampledCpu, Tuner};
 use weir_limiter::fleet::Shares;
-use weir_limiter::{Advisor, Report, Retune, SampledCpu, Tuner, Tuning};
+use weir_limiter::{Report, Tuning};
 use weir_protocol::{Hello, ToSidecar, VERSION};
 
 use super::{Attachment, Planned, SessionId};

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
+use weir_control::Topic;
 use weir_limiter::plan::Mode;
-use weir_limiter::{Learned, Topic, Tuning};
+use weir_limiter::{Learned, Tuning};
 use weir_policy::status::{CapacityStatus, Parameters, RateLimitPolicyStatus, WorkloadStatus};
 use weir_protocol::VERSION;
 

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
-use weir_limiter::Retune;
+use weir_control::Retune;
 use weir_limiter::fleet::Shares;
 use weir_protocol::{FromSidecar, Hello, ToSidecar};
 

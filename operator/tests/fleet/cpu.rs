@@ -1,6 +1,7 @@
 //! CPU feedback for pods that share no processes with their sidecar.
 
-use weir_limiter::{CpuSample, Moment};
+use weir_control::CpuSample;
+use weir_limiter::Moment;
 
 use super::*;
 

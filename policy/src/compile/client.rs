@@ -1,6 +1,6 @@
 //! Who is calling: addresses, sessions and tiers.
 
-use weir_limiter::plan::{self, Membership, Session};
+use weir_plan::{self as plan, Membership, Session};
 
 use super::check::{Result, at_most, each_named, networks, require, text, token, within};
 use crate::FieldError;

@@ -1,7 +1,7 @@
 //! Warnings about settings that work, but probably not as their author hopes. Each names a field.
 
-use weir_limiter::plan::{self, Action, Dimension, MONTH, Membership, RouteAction, Session, When};
 use weir_limiter::{Plan, is_cdn_header, is_private_address};
+use weir_plan::{self as plan, Action, Dimension, MONTH, Membership, RouteAction, Session, When};
 
 use crate::{RateLimitPolicySpec, Span};
 

@@ -1,7 +1,7 @@
 //! The ways in which a request can reach an app's handler and not match the rule that guards it.
 
-use weir_limiter::Plan;
-use weir_limiter::plan::{Match, RouteAction, When};
+use weir_plan::Plan;
+use weir_plan::{Match, RouteAction, When};
 
 #[derive(Default)]
 pub(super) struct Escapes {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use weir_limiter::insight::{Attribute, AttributeKind};
-use weir_limiter::plan::{self, RouteAction};
+use weir_plan::{self as plan, RouteAction};
 
 use super::check::{Result, at_most, each_named, require, token};
 use super::limits::matching;

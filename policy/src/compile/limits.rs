@@ -1,7 +1,7 @@
 //! Named limits, and the conditions that limits and routes match by.
 
-use weir_limiter::plan::{self, Algorithm, Dimension};
 use weir_limiter::{Refuser, compile_path_regex};
+use weir_plan::{self as plan, Algorithm, Dimension};
 
 use super::check::{Result, at_most, each_named, positive, require, tokens};
 use crate::spec::{self, MAX_ENTRIES, MAX_NETWORKS, MAX_TEXT};

@@ -1,8 +1,8 @@
 //! From an override to an amendment of a plan.
 
 use serde_json::Value;
-use weir_limiter::Plan;
-use weir_limiter::plan::{Amendment, Client, Membership, Overlay, Session, Tier};
+use weir_plan::Plan;
+use weir_plan::{Amendment, Client, Membership, Overlay, Session, Tier};
 
 use super::check::{Result, at_most, networks, require};
 use super::flood::{challenge, check_reserves, routes};

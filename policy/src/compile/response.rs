@@ -1,7 +1,7 @@
 //! What goes into Weir's own answers.
 
 use http::Uri;
-use weir_limiter::plan::Wording;
+use weir_plan::Wording;
 
 use super::check::{Result, at_most, require, text};
 use crate::FieldError;

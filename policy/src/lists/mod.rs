@@ -7,8 +7,8 @@ use std::time::Duration;
 use http::Uri;
 use ipnet::IpNet;
 use serde_json::Value;
-use weir_limiter::Plan;
-use weir_limiter::plan::NetworkList;
+use weir_plan::NetworkList;
+use weir_plan::Plan;
 
 use crate::compile::check::{at_most, require};
 use crate::spec::{AddressListSpec, MAX_LISTED, ONE_ORIGIN};

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_limiter::plan::{Action, Priority, RouteAction, When};
+use weir_plan::{Action, Priority, RouteAction, When};
 
 use super::{HEADER_NAME, MAX_TEXT, Match, PLAIN_NAME};
 use crate::{Percent, Span};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use weir_limiter::plan::{Algorithm, Dimension, Mode, Scope};
+use weir_plan::{Algorithm, Dimension, Mode, Scope};
 
 use super::{HEADER_NAME, MAX_ENTRIES, MAX_NETWORKS, MAX_TEXT, PLAIN_NAME};
 use crate::{Rate, Source, Statuses};

@@ -11,7 +11,7 @@ pub(crate) mod sources;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_limiter::plan::{Headers, Listed, Mode, ProxyProtocol};
+use weir_plan::{Headers, Listed, Mode, ProxyProtocol};
 
 pub use self::connections::*;
 pub use self::flood::*;
@@ -59,7 +59,7 @@ pub struct RateLimitPolicySpec {
     /// What one pod can take. Both stages are derived from this.
     pub capacity: Option<Capacity>,
     /// Learn Q from the app's answers, starting from `capacity.perPod` if that is set. By default
-    /// only a policy with no capacity, bucket or limit does.
+    /// a policy does unless it writes a capacity or a bucket.
     pub learn_capacity: Option<bool>,
     /// Stage 1, for the whole pod. Derived from `capacity` when absent.
     pub token_bucket: Option<TokenBucket>,

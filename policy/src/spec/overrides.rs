@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_limiter::plan::{Listed, Mode};
+use weir_plan::{Listed, Mode};
 
 use super::{Challenge, Limit, MAX_ENTRIES, MAX_NETWORKS, Route};
 use crate::status::RateLimitOverrideStatus;

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::Value;
 use serde_path_to_error::Track;
-use weir_limiter::plan::Listed;
+use weir_plan::Listed;
 
 use super::{RateLimitOverrideSpec, RateLimitPolicySpec};
 use crate::{FieldError, Source};

@@ -118,8 +118,8 @@ impl Page<'_> {
         ];
         for (name, help, outcomes, first) in families {
             let mut family = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
-            for (rung, fates) in harm.by_rung() {
-                for (outcome, count) in outcomes.iter().zip(&fates.to_array()[first..]) {
+            for (rung, counts) in harm.by_rung() {
+                for (outcome, count) in outcomes.iter().zip(&counts.to_array()[first..]) {
                     let labels = [("rung", rung), ("outcome", outcome)];
                     family
                         .encode_family(&labels)?

@@ -8,7 +8,8 @@ use http::{HeaderMap, StatusCode};
 use tokio::sync::oneshot;
 use weir_limiter::caller::SetCookie;
 use weir_limiter::{
-    Allowance, Answer, Bill, Head, Moment, Outcome, Refusal, Refuser, Ticket, Verdict, Visit,
+    Allowance, Answer, Bill, Ending, Head, Moment, Outcome, Refusal, Refuser, Ticket, Verdict,
+    Visit,
 };
 
 use super::Admission;
@@ -30,17 +31,18 @@ pub(crate) struct Waiting<'a> {
     place: Result<Place<'a>, Permit<'a>>,
 }
 
-/// A place in the app, given up on drop.
+/// A seat in the app. If it is dropped before its [end](Self::end), the app may still be at work.
 pub(crate) struct Permit<'a> {
     admission: &'a Admission,
     visit: Option<Visit>,
-    /// From when it is forwarded, with when that was, unless its latency says nothing of load.
+    is_forwarded: bool,
+    /// From when it is forwarded until its head, with when that was, unless its latency says nothing of load.
     in_flight: Option<(Counted, Option<Moment>)>,
 }
 
 /// What follows from the head of the app's response.
 #[derive(Default)]
-pub(crate) struct Sequel {
+pub(crate) struct Heard {
     pub(crate) allowance: Option<Allowance>,
     pub(crate) cookie: Option<SetCookie>,
     /// For [`Admission::settle`], at the end of the response.
@@ -91,7 +93,7 @@ impl Admission {
     }
 
     fn permit(&self, visit: Option<Visit>) -> Permit<'_> {
-        Permit { admission: self, visit, in_flight: None }
+        Permit { admission: self, visit, is_forwarded: false, in_flight: None }
     }
 
     /// With no answer, the pod's own verdict stands.
@@ -158,6 +160,7 @@ impl Permit<'_> {
         let began = self.visit.as_ref().map_or_else(|| self.admission.now(), Visit::began);
         let stats = &self.admission.stats;
         stats.forwarded.add(1);
+        self.is_forwarded = true;
         self.in_flight = Some((stats.in_flight.count(), (!self.is_long_lived()).then_some(began)));
         began
     }
@@ -166,18 +169,21 @@ impl Permit<'_> {
         self.visit.as_ref().is_some_and(|visit| visit.is_long_lived)
     }
 
-    /// For a request that turns out to be no load on the app, or whose client has gone.
-    pub(crate) fn give_up_place(&mut self, has_gone: bool) {
+    pub(crate) fn has_seat(&self) -> bool {
+        self.visit.as_ref().is_some_and(Visit::has_seat)
+    }
+
+    /// For a request that goes on, but not as the app's work.
+    pub(crate) fn free_seat(&mut self, now: Moment) {
         self.in_flight.iter_mut().for_each(|(_, began)| *began = None);
-        if let Some(visit) = self.visit.as_mut().filter(|visit| !visit.is_long_lived) {
-            let (gate, now) = (&self.admission.gate, self.admission.now());
-            if has_gone {
-                gate.abandon(visit, now)
-            } else {
-                gate.prolong(visit, now)
-            }
+        if self.visit.as_mut().is_some_and(|visit| self.admission.gate.free_seat(visit, now)) {
             self.admission.changed.notify_one();
         }
+    }
+
+    /// Its client has gone. The seat stays taken.
+    pub(crate) fn abandon(&mut self, now: Moment) {
+        self.visit.iter_mut().for_each(|visit| self.admission.gate.abandon(visit, now));
     }
 
     /// The head of the app's response has come. It is parsed into `headers` only if they matter.
@@ -187,45 +193,50 @@ impl Permit<'_> {
         is_vouched: bool,
         headers: impl FnOnce() -> HeaderMap,
         now: Moment,
-    ) -> Sequel {
+    ) -> Heard {
         self.admission.stats.completed.add(1);
-        let (mut sequel, mut parsed) = (Sequel::default(), HeaderMap::new());
-        if let Some(visit) = &mut self.visit {
-            if visit.is_metered() || visit.may_set_cookie() || is_vouched {
-                parsed = headers();
-            }
-            sequel.cookie =
-                self.admission.gate.cookie(visit, Answer { status, headers: &parsed }, now);
-            sequel.allowance = visit.allowance_after(status);
-        }
-        sequel.bill = self.finish(Some(Answer { status, headers: &parsed }), now);
-        sequel
-    }
-
-    fn finish(&mut self, answer: Option<Answer>, now: Moment) -> Option<Box<Bill>> {
-        if let Some((_, Some(began))) = self.in_flight.take() {
-            self.admission.stats.latency.record(now.since(began));
-        }
-        let Admission { gate, changed, .. } = self.admission;
-        let (has_waiters, mut bill) = gate.finish(self.visit.take()?, answer, now);
+        self.record_latency(now);
+        let Some(visit) = &mut self.visit else { return Heard::default() };
+        let gate = &self.admission.gate;
+        let needs_headers = visit.is_metered() || visit.may_set_cookie() || is_vouched;
+        let answer = Answer { status, headers: &needs_headers.then(headers).unwrap_or_default() };
+        let cookie = gate.cookie(visit, answer, now);
+        let allowance = visit.allowance_after(status);
+        let (has_waiters, mut bill) = gate.hear_answer(visit, answer, now);
         if let Some(bill) = &mut bill {
             self.admission.send_to_store(bill.take_refunds());
         }
         if has_waiters {
-            changed.notify_one();
+            self.admission.changed.notify_one();
         }
         self.admission.pass_on_news();
-        bill
+        Heard { allowance, cookie, bill }
+    }
+
+    fn record_latency(&mut self, now: Moment) {
+        if let Some((_, Some(began))) = self.in_flight.take() {
+            self.admission.stats.latency.record(now.since(began));
+        }
+    }
+
+    /// Only the first call does anything.
+    pub(crate) fn end(&mut self, ending: Ending, now: Moment) {
+        self.record_latency(now);
+        let Some(visit) = self.visit.take() else { return };
+        let (has_waiters, bill) = self.admission.gate.finish(visit, ending, now);
+        // A caller who leaves still pays for the time that it held the app.
+        bill.iter().for_each(|bill| self.admission.settle(bill, 0));
+        if has_waiters {
+            self.admission.changed.notify_one();
+        }
     }
 }
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        // A caller who leaves still pays for the time that it held the app.
-        if (self.visit.is_some() || self.in_flight.is_some())
-            && let Some(bill) = self.finish(None, self.admission.now())
-        {
-            self.admission.settle(&bill, 0);
+        if self.visit.is_some() || self.in_flight.is_some() {
+            let ending = if self.is_forwarded { Ending::Unseen } else { Ending::Closed };
+            self.end(ending, self.admission.now());
         }
     }
 }
@@ -241,7 +252,7 @@ impl Place<'_> {
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         let Some(ticket) = self.ticket else { return };
-        if self.admission.gate.leave(ticket).is_some() {
+        if self.admission.gate.leave(ticket, self.admission.now()).is_some() {
             self.admission.changed.notify_one();
         } else if let Ok(Outcome::Admitted(visit)) = self.outcome.try_recv() {
             drop(self.admission.permit(Some(visit)));

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 use tracing::{info, warn};
 use weir_limiter::fleet::News;
 use weir_limiter::{Basis, Plan};
@@ -16,9 +17,15 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Kept {
+    #[serde(deserialize_with = "above_zero")]
     per_pod: f64,
     /// The written Q that it was learned from. Writing another begins anew.
     start: Option<f64>,
+}
+
+fn above_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    let rate = f64::deserialize(deserializer)?;
+    if rate > 0.0 { Ok(rate) } else { Err(D::Error::custom("perPod must be above 0")) }
 }
 
 fn start(plan: &Plan) -> Option<f64> {

@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracing::{error, info, warn};
+use weir_control::{Advisor, Tuner};
 use weir_incident::timestamp;
-use weir_limiter::{Advisor, Report, Tuner};
+use weir_limiter::Report;
 
 use crate::admission::Admission;
 use crate::load::Sampler;

@@ -7,15 +7,15 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::StatusCode;
-use weir_limiter::Moment;
 use weir_limiter::caller::VOUCH_HEADER;
+use weir_limiter::{Ending, Moment};
 
 use super::edit::{Add, Edit, may_be_from_weir, names_client};
 use super::fields::Fate;
 use super::intake::INTAKE_BYTES;
 use super::problem::{Failure, Problem};
 use super::pump::{Fault, Halt};
-use super::slow::Pace;
+use super::slow::MinRate;
 use super::upload::{Sending, Upload};
 use super::{
     Changes, Downstream, Exchange, Response, Stream, Upstream, additions, with_request_edit,
@@ -33,15 +33,14 @@ const PIPELINE_GRACE: Duration = Duration::from_secs(4);
 const MAX_INTERIM_RESPONSES: u8 = 100;
 
 pub(super) struct Trip<'a> {
-    /// Its place in the app, until the head of the response.
-    pub(super) permit: Option<Permit<'a>>,
+    pub(super) permit: Permit<'a>,
     pub(super) began: Moment,
     /// When a byte last passed either way, and how many had by then.
     pub(super) moved: (Moment, u64),
     /// When the client was seen to close its sending side.
     pub(super) half_closed: Option<Moment>,
     /// That has been passed on to the app.
-    has_hung_up: bool,
+    pub(super) has_hung_up: bool,
     pub(super) is_tunnel: bool,
     /// The app will be sent no more, and whether it got all.
     sent: Option<bool>,
@@ -57,7 +56,7 @@ impl<'a, C: Downstream> Exchange<'a, C> {
         let (began, mut retries) = (permit.forward(), 0);
         self.is_long_lived = permit.is_long_lived();
         let mut trip = Trip {
-            permit: Some(permit),
+            permit,
             began,
             moved: (began, 0),
             half_closed: None,
@@ -78,7 +77,8 @@ impl<'a, C: Downstream> Exchange<'a, C> {
                         .poll_sleep((Wait::Work, began), NEVER, context)
                         .map(|_| Err(Problem::Evicted)),
                 })
-                .await?
+                .await
+                .inspect_err(|_| trip.permit.end(Ending::Closed, self.watch.now()))?
             };
             let failure = match self.send_head(upstream, link) {
                 Ok(mut app) => {
@@ -93,6 +93,11 @@ impl<'a, C: Downstream> Exchange<'a, C> {
                         Err(Problem::App(
                             Failure::Closed | Failure::Stale | Failure::Unusable(_),
                         )) if trip.has_hung_up => {
+                            trip.permit.end(Ending::Closed, self.watch.now());
+                            return Err(Problem::ClientGone);
+                        }
+                        Err(Problem::ClientGone) => {
+                            Box::pin(self.see_out(&mut trip, upstream, &mut app)).await;
                             return Err(Problem::ClientGone);
                         }
                         Err(Problem::App(failure)) => failure,
@@ -102,6 +107,9 @@ impl<'a, C: Downstream> Exchange<'a, C> {
                 Err(failure) => failure,
             };
             if !self.may_repeat(&failure, retries) {
+                if !matches!(failure, Failure::Silent(_)) {
+                    trip.permit.end(Ending::Closed, self.watch.now());
+                }
                 return Err(Problem::App(failure));
             }
             (retries, trip.sent) = (retries + 1, None);
@@ -155,6 +163,7 @@ impl<'a, C: Downstream> Exchange<'a, C> {
                 continue;
             }
             if down == Halt::Ended {
+                trip.permit.end(Ending::Whole, self.watch.now());
                 self.settle();
                 // The app may read on after it has answered. A tunnel's two ends close apart.
                 let is_read = |presence| match presence {
@@ -237,7 +246,7 @@ impl<'a, C: Downstream> Exchange<'a, C> {
 
     fn pass_head(&mut self, trip: &mut Trip<'a>, response: &Response) {
         let terms = self.proxy.admission.gate.header_terms();
-        let Some(mut permit) = trip.permit.take_if(|_| !response.is_interim()) else {
+        if response.is_interim() {
             let is_wanted = response.status != StatusCode::CONTINUE
                 || self.upload.as_mut().and_then(|upload| upload.continue_by.take()).is_some();
             if is_wanted && trip.interim_responses < MAX_INTERIM_RESPONSES {
@@ -245,11 +254,11 @@ impl<'a, C: Downstream> Exchange<'a, C> {
                 self.client.respond(response, &Edit::of_response(response, &terms, &|_| {}));
             }
             return;
-        };
+        }
         let (now, fields) = (self.watch.now(), response.fields);
         let is_vouched = fields.get(VOUCH_HEADER.as_str()).is_some();
-        let sequel =
-            permit.hear(response.status, is_vouched, || fields.to_map(|_, _| Fate::Kept), now);
+        let heard =
+            trip.permit.hear(response.status, is_vouched, || fields.to_map(|_, _| Fate::Kept), now);
         if !self.proxy.has_weir_behind.load(Relaxed) && may_be_from_weir(response) {
             self.proxy.has_weir_behind.store(true, Relaxed);
         }
@@ -257,20 +266,21 @@ impl<'a, C: Downstream> Exchange<'a, C> {
         self.proxy.origins.hear(self.request, fields, now);
         self.proxy.services.hear(self.call.as_deref_mut(), response);
         let add = |add: Add| {
-            sequel
+            heard
                 .allowance
                 .iter()
                 .for_each(|it| additions::allowance(it, terms.style(), fields, add));
-            sequel.cookie.iter().for_each(|cookie| additions::cookie(cookie, add));
+            heard.cookie.iter().for_each(|cookie| additions::cookie(cookie, add));
             if response.is_tunnel() {
                 add("connection", &[b"Upgrade"]);
             }
         };
         self.client.respond(response, &Edit::of_response(response, &terms, &add));
-        (self.status, self.bill, trip.moved.0) = (Some(response.status), sequel.bill, now);
+        (self.status, self.bill, trip.moved.0) = (Some(response.status), heard.bill, now);
         if response.is_tunnel() {
+            trip.permit.end(Ending::Whole, now);
             self.settle();
-            let pace = Pace::new(Cut::SlowBody, &self.connection.terms.connections, true, now);
+            let pace = MinRate::new(Cut::SlowBody, &self.connection.terms.connections, true, now);
             self.upload = Some(Upload::new(pace, self.watch.seat.charge(0)));
             (self.is_long_lived, trip.is_tunnel, trip.sent) = (true, true, None);
         }

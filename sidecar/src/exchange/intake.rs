@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::edit::Edit;
 use super::problem::Problem;
-use super::slow::{Pace, Stakes, TICK};
+use super::slow::{MinRate, Stakes, TICK};
 use super::upload::Upload;
 use super::{Downstream, Exchange, Extent, Response, Stream};
 use crate::gauge::Counted;
@@ -29,7 +29,7 @@ impl<C: Downstream> Exchange<'_, C> {
             terms.connections.min_body_rate = 0.0;
         }
         let pace =
-            Pace::new(Cut::SlowBody, &terms.connections, proxy.defaults().min_body_rate, now);
+            MinRate::new(Cut::SlowBody, &terms.connections, proxy.defaults().min_body_rate, now);
         let mut upload = Upload::new(pace, self.watch.seat.charge(0));
         let mut must_take_in = terms.is_guarded;
         if self.request.expects_continue() {

@@ -3,6 +3,7 @@
 //! Every rule is here once, for all protocols, and with no sockets. It ends in one [`Record`].
 #![expect(clippy::result_large_err, reason = "a box would cost each refusal an allocation")]
 
+mod abandoned;
 mod additions;
 mod cors;
 mod edit;
@@ -43,7 +44,7 @@ pub(crate) use self::pump::SMALL_READ_BYTES;
 use self::record::{Logs, Record};
 pub(crate) use self::reply::OwnResponse;
 pub(crate) use self::slow::SlowClients;
-use self::slow::{Pace, Stakes};
+use self::slow::{MinRate, Stakes};
 pub(crate) use self::stream::{Broken, Downstream, Piece, Source, Stream, Upstream};
 use self::upload::Upload;
 use crate::admission::{Admission, Entry, Permit, Waiting};
@@ -96,7 +97,7 @@ impl Proxy {
     }
 
     /// Says when to ask again.
-    fn judge(&self, pace: &mut Pace, stakes: Stakes, now: Moment) -> Result<Moment, Problem> {
+    fn judge(&self, pace: &mut MinRate, stakes: Stakes, now: Moment) -> Result<Moment, Problem> {
         let hold = |holders, senders| self.admission.gate.hold(holders, senders, now);
         Ok(pace.judge(stakes, &self.slow, hold, now).map_err(Problem::TooSlow)?.unwrap_or(NEVER))
     }
@@ -117,7 +118,7 @@ pub(crate) struct Exchange<'a, C> {
     status: Option<StatusCode>,
     download: Pump,
     /// From the first time that the client is waited for.
-    reader: Option<Box<Pace>>,
+    reader: Option<Box<MinRate>>,
     bill: Option<Box<Bill>>,
 }
 

@@ -82,7 +82,7 @@ pub(super) struct Stakes {
 ///
 /// The client has some time in hand. Waiting uses that up, and each byte buys more, up to a ceiling.
 /// So a steady transfer never runs out, and a fast start does not pay for a long stall.
-pub(super) struct Pace {
+pub(super) struct MinRate {
     cut: Cut,
     /// Bytes a second. At zero it is never too slow.
     rate: f64,
@@ -98,7 +98,7 @@ pub(super) struct Pace {
     counted: Option<(Counted, Option<Counted>)>,
 }
 
-impl Pace {
+impl MinRate {
     /// `cut` says which way the body goes.
     pub(super) fn new(cut: Cut, terms: &Connections, is_default: bool, now: Moment) -> Self {
         let (rate, in_hand) = (terms.min_body_rate, terms.header_timeout);
@@ -210,7 +210,7 @@ mod tests {
         is_answering: impl Fn(u64) -> bool,
     ) -> Option<u64> {
         let (start, all, mut total) = (Moment::from_nanos(1 << 60), SlowClients::default(), 0);
-        let mut pace = Pace::new(cut, &Connections::default(), is_default, start);
+        let mut pace = MinRate::new(cut, &Connections::default(), is_default, start);
         (0..36_000).find(|&tenth| {
             let now = start + TICK * tenth as u32;
             total += bytes(tenth);

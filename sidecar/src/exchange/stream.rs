@@ -82,6 +82,8 @@ pub(crate) trait Downstream: Send {
 }
 
 pub(crate) trait Upstream: Send {
+    /// The app can be told that its client has gone, and still be heard.
+    const HALF_CLOSES: bool = false;
     type Link: Send;
     type Stream: Stream;
 

@@ -7,7 +7,7 @@ use weir_limiter::Moment;
 
 use super::grpc::Call;
 use super::pump::Pump;
-use super::slow::Pace;
+use super::slow::MinRate;
 use super::{Broken, Piece, Source};
 use crate::gauge::Counted;
 use crate::memory::{Buffer, Charge};
@@ -26,7 +26,7 @@ pub(super) struct Upload {
     pub(super) received: u64,
     pub(super) has_ended: bool,
     pub(super) pump: Pump,
-    pub(super) pace: Pace,
+    pub(super) pace: MinRate,
     /// It went to the app before it had been taken in, and has still not come.
     pub(super) is_ahead: bool,
     /// Given up while the app is answering, and so is not left waiting for it.
@@ -38,7 +38,7 @@ pub(super) struct Upload {
 }
 
 impl Upload {
-    pub(super) fn new(pace: Pace, charge: Charge) -> Box<Self> {
+    pub(super) fn new(pace: MinRate, charge: Charge) -> Box<Self> {
         Box::new(Self {
             held: Buffer::default(),
             sent: 0,

@@ -8,7 +8,7 @@ use weir_limiter::Moment;
 use super::forward::Trip;
 use super::problem::{Failure, Problem};
 use super::pump::Halt;
-use super::slow::{Pace, Stakes, TICK};
+use super::slow::{MinRate, Stakes, TICK};
 use super::{Downstream, Exchange, Stream};
 use crate::connection::{NEVER, Presence};
 use crate::load::Cut;
@@ -36,7 +36,10 @@ impl<C: Downstream> Exchange<'_, C> {
         let next = self.await_app(trip, up, now)?.min(self.look_for_client(trip, now, context)?);
         let sender = self.await_sender(up == Halt::Sender, now, context)?;
         let reader = match down {
-            Halt::Receiver => Some(self.await_reader(true, now)?),
+            Halt::Receiver => {
+                trip.permit.free_seat(now);
+                Some(self.await_reader(true, now)?)
+            }
             _ => {
                 self.reader.iter_mut().for_each(|pace| pace.note(self.download.bytes, false, now));
                 None
@@ -50,11 +53,11 @@ impl<C: Downstream> Exchange<'_, C> {
     /// The app must begin to answer, and take the body, within the response timeout of the last move.
     fn await_app(&mut self, trip: &mut Trip, up: Halt, now: Moment) -> Result<Moment, Problem> {
         let mut next = NEVER;
-        if let (Some(call), Some(permit)) = (&self.call, &mut trip.permit) {
+        if let (Some(call), None) = (&self.call, self.status) {
             if now < trip.began + STREAM_AFTER {
                 next = trip.began + STREAM_AFTER;
             } else if call.sent.at_rest().is_some() && !call.is_unary() {
-                permit.give_up_place(false);
+                trip.permit.free_seat(now);
             }
         }
         let is_awaited = match self.status {
@@ -88,12 +91,9 @@ impl<C: Downstream> Exchange<'_, C> {
             Presence::HalfClosed if !trip.is_tunnel => {}
             _ => return Ok(NEVER),
         }
-        let since = *trip.half_closed.get_or_insert(now);
-        if now < since + TICK {
-            return Ok(since + TICK);
-        }
-        // It has most likely gone, so it keeps no other waiting. It still gets its answer if not.
-        trip.permit.iter_mut().for_each(|permit| permit.give_up_place(true));
+        // It has most likely gone. It still gets its answer if not.
+        trip.half_closed.get_or_insert(now);
+        trip.permit.abandon(now);
         Ok(NEVER)
     }
 
@@ -133,7 +133,12 @@ impl<C: Downstream> Exchange<'_, C> {
             if is_tunnel || self.call.as_ref().is_some_and(|call| call.is_answered) {
                 terms.min_body_rate = 0.0;
             }
-            Box::new(Pace::new(Cut::SlowReader, &terms, self.proxy.defaults().min_body_rate, now))
+            Box::new(MinRate::new(
+                Cut::SlowReader,
+                &terms,
+                self.proxy.defaults().min_body_rate,
+                now,
+            ))
         });
         pace.note(self.download.bytes, true, now);
         let next =

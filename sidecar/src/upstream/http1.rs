@@ -44,6 +44,7 @@ impl<'a> Caller<'a> {
 }
 
 impl Upstream for Caller<'_> {
+    const HALF_CLOSES: bool = true;
     type Link = Socket;
     type Stream = Wire;
 

@@ -11,8 +11,9 @@ use weir_tests::{check, eventually};
 
 use crate::{said, weir};
 
-/// The work of a request: four workers that each take 40 ms, or 10 ms of the only thread.
-const POOL: &str = "if (busy < 4) work(done); else waiting.push(done);";
+/// The work of a request: four workers that each take 40 ms, or 10 ms of the only thread. The first
+/// app streams, so its head and first bytes come at once however full it is.
+const POOL: &str = "response.write('loading'); if (busy < 4) work(done); else waiting.push(done);";
 const CPU: &str = "for (const end = performance.now() + 10; performance.now() < end; ); done();";
 const SERVER: &str = "let busy = 0; const waiting = [];
     const work = (done) => { busy++; setTimeout(() => { busy--; done(); if (waiting.length) work(waiting.shift()); }, 40); };
@@ -97,7 +98,7 @@ pub(crate) fn learns(app: SocketAddr, path: &str, q: f64) {
 }
 
 #[test]
-fn the_q_of_a_node_js_server_is_learned_whether_workers_or_cpu_bound_it() {
+fn the_q_of_a_node_js_server_is_learned_whether_it_streams_from_workers_or_cpu_bounds_it() {
     for work in [POOL, CPU] {
         let address = free_address();
         let script = SERVER.replace("WORK", work).replace("PORT", &address.port().to_string());

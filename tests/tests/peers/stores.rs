@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, Request, StatusCode};
 use serde_json::{Value, json};
-use weir_limiter::{Answer, Gate, Moment, Outcome, Refusal, Seed, Tuning, Verdict};
+use weir_limiter::{Answer, Ending, Gate, Moment, Outcome, Refusal, Seed, Tuning, Verdict};
 use weir_sidecar::store::{Redis, SCRIPT};
 use weir_tests::fixtures;
 use weir_tests::programs::free_address;
@@ -86,9 +86,9 @@ impl Rig {
             StatusCode::from_u16(self.answer.0).unwrap(),
             now + Duration::from_secs_f64(self.answer.1),
         );
-        if let (_, Some(mut bill)) =
-            gate.finish(visit, Some(Answer { status, headers: &headers }), now)
-        {
+        let (_, bill) = gate.hear_answer(&mut visit, Answer { status, headers: &headers }, now);
+        gate.finish(visit, Ending::Whole, now);
+        if let Some(mut bill) = bill {
             let draws = [bill.take_refunds(), gate.settle(&bill, 0, now)].concat();
             if let Some((redis, clock)) = &mut self.redis {
                 redis::cmd("SET").arg("now").arg(now.as_nanos() / 1000).exec(clock).unwrap();

@@ -3,7 +3,7 @@
 use http::{HeaderMap, StatusCode};
 use rand::Rng;
 use weir_limiter::caller::SetCookie;
-use weir_limiter::{Answer, Outcome, Refusal, Ticket, Verdict, Visit};
+use weir_limiter::{Answer, Ending, Outcome, Refusal, Ticket, Verdict, Visit};
 
 use super::{MILLISECOND, START, World};
 use crate::sim::agenda::Key;
@@ -26,6 +26,7 @@ pub(super) struct Open<T> {
     timeout: Option<Key>,
     ticket: Option<Ticket>,
     visit: Option<Box<Visit>>,
+    has_head: bool,
     cookie: Option<SetCookie>,
 }
 
@@ -52,6 +53,7 @@ impl<T> World<T> {
             timeout: None,
             ticket: None,
             visit: None,
+            has_head: false,
             cookie: None,
         };
         self.expect_message(pod);
@@ -171,11 +173,11 @@ impl<T> World<T> {
             status: open.status(error),
             headers: open.call.response.as_ref().map_or(&no_headers, |it| &it.headers),
         };
-        let (Some(pod), Some(visit)) = (self.pods.get_mut(&open.pod), open.visit.take()) else {
-            return;
-        };
-        open.cookie = pod.gate.cookie(&visit, answer, now);
-        if pod.gate.finish(*visit, Some(answer), now).0 {
+        let Some(pod) = self.pods.get_mut(&open.pod) else { return };
+        let Some(visit) = open.visit.as_mut().filter(|_| !open.has_head) else { return };
+        open.has_head = true;
+        open.cookie = pod.gate.cookie(visit, answer, now);
+        if pod.gate.hear_answer(visit, answer, now).0 {
             pod.timer = self.now;
         }
     }
@@ -188,7 +190,7 @@ impl<T> World<T> {
         }
         let end = End::Answered(open.status(error), open.cookie);
         self.tell_caller(&mut open, end);
-        self.finish(open);
+        self.finish(open, Ending::Whole);
     }
 
     fn time_out(&mut self, number: u64) {
@@ -198,7 +200,7 @@ impl<T> World<T> {
         let Some(pod) = self.pods.get_mut(&open.pod) else { return };
         pod.timer = self.now;
         if let Some(ticket) = open.ticket {
-            pod.gate.leave(ticket);
+            pod.gate.leave(ticket, now);
             return;
         }
         open.visit.iter_mut().for_each(|visit| pod.gate.abandon(visit, now));
@@ -207,16 +209,20 @@ impl<T> World<T> {
             let index = self.servers_of(open.pod);
             self.servers[index].run_until(self.now);
             self.servers[index].cancel(number);
-            self.finish(open);
+            self.finish(open, Ending::Closed);
         } else {
             self.calls.insert(number, open);
         }
     }
 
     /// The app has ended its response, or has closed the connection.
-    fn finish(&mut self, open: Open<T>) {
+    fn finish(&mut self, open: Open<T>, ending: Ending) {
+        let now = self.moment();
         let Some(pod) = self.pods.get_mut(&open.pod) else { return };
         pod.load.in_flight -= 1;
+        if open.visit.is_some_and(|visit| pod.gate.finish(*visit, ending, now).0) {
+            pod.timer = self.now;
+        }
         self.expect_message(open.pod);
     }
 }

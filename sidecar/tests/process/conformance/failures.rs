@@ -133,7 +133,9 @@ fn a_client_that_leaves_gives_up_its_place_in_the_queue_and_in_the_app() {
         way.sidecar.await_metric("weir_queue_length 0.0");
         let _third = way.ask("GET /third", "");
         drop(first);
-        assert_eq!((way.accept().head().line, app.try_head()), ("GET /third".into(), None));
+        assert_eq!(app.try_head(), None, "the app hears of it");
+        drop(app);
+        assert_eq!(way.accept().head().line, "GET /third");
     });
 }
 

@@ -1,0 +1,68 @@
+//! What a request is expected to take.
+
+use super::mix::Mix;
+use super::route::LONG;
+
+/// No request costs more than this, or less than its inverse.
+pub(super) const DEAREST: f64 = 100.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    /// Half a page or less.
+    Cheap,
+    Ordinary,
+    /// Over a page and a half.
+    Costly,
+    /// Never answered so far.
+    Unseen,
+    /// It only waits, and holds no seat.
+    Waiting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Quote {
+    pub(crate) kind: Kind,
+    /// Its price: in seconds, in pages, and in requests of the usual mix.
+    pub(crate) seconds: f64,
+    pub(crate) pages: f64,
+    pub(crate) requests: f64,
+}
+
+/// A price that is 1 but for noise is 1, so that uniform requests get exactly the pod's rate.
+fn bounded(units: f64) -> f64 {
+    if (0.9..1.1).contains(&units) { 1.0 } else { units.clamp(1.0 / DEAREST, DEAREST) }
+}
+
+impl Quote {
+    /// For a call that holds no seat. Setting it up is taken to be like any request.
+    pub(crate) const WAITING: Self =
+        Self { kind: Kind::Waiting, seconds: 0.0, pages: 1.0, requests: 1.0 };
+    /// For a call that Weir has found to be waiting. Q is seldom measured with such calls in it.
+    pub(super) const POLL: Self = Self { pages: 0.1, requests: 0.1, ..Self::WAITING };
+    /// For a call that is not priced, as to an app that has never answered.
+    pub(crate) const UNKNOWN: Self = Self { kind: Kind::Unseen, ..Self::WAITING };
+
+    pub(super) fn of(seconds: f64, mix: Mix) -> Self {
+        let kind = match seconds / mix.page {
+            ..=0.5 => Kind::Cheap,
+            ..=1.5 => Kind::Ordinary,
+            _ => Kind::Costly,
+        };
+        Self {
+            kind,
+            seconds,
+            pages: bounded(seconds / mix.page),
+            requests: bounded(seconds / mix.mean),
+        }
+    }
+
+    /// Otherwise it may turn out to be only waiting.
+    pub(crate) fn is_work(&self) -> bool {
+        self.kind != Kind::Unseen && self.seconds < LONG
+    }
+
+    /// For a route whose cost the user wrote.
+    pub(crate) fn at_cost(self, requests: f64) -> Self {
+        Self { pages: requests, requests: bounded(requests), ..self }
+    }
+}

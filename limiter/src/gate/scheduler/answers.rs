@@ -1,0 +1,105 @@
+//! What the stages learn as the app answers a request, or its caller leaves.
+
+use http::StatusCode;
+
+use super::Scheduler;
+use crate::capacity::{Exit, Kind};
+use crate::class::Class;
+use crate::gate::verdict::{Ending, Visit};
+use crate::load::PATIENCE;
+use crate::visitors::{FollowUp, Purpose};
+use crate::{Cost, Moment};
+
+/// A caller has had a real wait after so many times its route's price.
+const REAL_WAIT: f64 = 2.0;
+
+impl<W> Scheduler<W> {
+    /// A page's assets may follow from its head on.
+    pub(in crate::gate) fn hear(&mut self, visit: &mut Visit, now: Moment) {
+        self.free_slot(visit, now);
+        if let Some(candidate) = visit.candidate.as_ref().filter(|it| it.purpose == Purpose::Page) {
+            self.reputations.note_page(&candidate.caller, now);
+        }
+    }
+
+    fn free_slot(&mut self, visit: &mut Visit, now: Moment) {
+        if std::mem::take(&mut visit.takes_slot) {
+            self.queue.free_slot(now);
+        }
+    }
+
+    /// The app is no longer working on it.
+    pub(in crate::gate) fn free_seat(&mut self, visit: &mut Visit, ending: Ending, now: Moment) {
+        self.free_slot(visit, now);
+        let Some(candidate) = &mut visit.candidate else { return };
+        let Some(seat) = candidate.seat.take() else { return };
+        candidate.freed_at = Some(now);
+        let exit = match ending {
+            Ending::Whole if visit.status == Some(StatusCode::SERVICE_UNAVAILABLE) => Exit::Shed,
+            Ending::Whole => {
+                let is_success = visit.status.is_some_and(|status| status.is_success());
+                Exit::Answered { is_page: candidate.purpose == Purpose::Page && is_success }
+            }
+            Ending::Closed => Exit::Dropped,
+            Ending::Unseen => Exit::Unseen,
+        };
+        self.capacity.end(seat, exit, now);
+        if candidate.quote.kind == Kind::Unseen
+            && candidate.assessment.follow_up == Some(FollowUp::Asset)
+        {
+            let requests = now.seconds_since(visit.began) / self.capacity.latency().max(1e-3);
+            self.reputations.charge(&candidate.caller, 0.0, (requests - 1.0).max(0.0));
+        }
+    }
+
+    pub(in crate::gate) fn finish(&mut self, visit: &mut Visit, ending: Ending, now: Moment) {
+        self.free_seat(visit, ending, now);
+        let Some(candidate) = &visit.candidate else { return };
+        if !visit.has_left {
+            candidate.note_answer(&mut self.harm, visit.status, ending == Ending::Whole, now);
+        }
+        if let Some(status) = visit.status {
+            let has_failed = StatusCode::is_client_error(&status);
+            self.reputations.note_answer(
+                candidate.caller.client,
+                candidate.url,
+                candidate.quote.pages,
+                has_failed,
+            );
+        }
+    }
+
+    /// Its caller has gone, from the queue or while the app has it.
+    pub(in crate::gate) fn note_departure(&mut self, visit: &Visit, now: Moment) {
+        let Some(candidate) = &visit.candidate else { return };
+        candidate.note_departure(&mut self.harm, now);
+        if candidate.quote.kind == Kind::Waiting || candidate.freed_at.is_some() {
+            return;
+        }
+        let waited = now.seconds_since(candidate.arrived);
+        if candidate.seat.is_some() && now.seconds_since(visit.began) > waited / 2.0 {
+            self.capacity.note_departure(now);
+        }
+        // A pod that has had no calm knows no caller, and its prices may have a queue in them.
+        let real_wait = REAL_WAIT * candidate.quote.seconds;
+        let counts = match self.capacity.is_priced() {
+            true => visit.class <= Class::Known && waited > real_wait,
+            false => waited > real_wait.min(PATIENCE),
+        };
+        if counts {
+            self.load.note_departure(candidate.caller.client, now);
+        }
+    }
+
+    /// For an admitted request that is refused after all, and had taken so much from each stage.
+    pub(in crate::gate) fn undo(
+        &mut self,
+        visit: &mut Visit,
+        (tokens, cost): (Cost, Cost),
+        now: Moment,
+    ) {
+        self.free_seat(visit, Ending::Closed, now);
+        self.give_back(tokens, cost);
+        self.refused[visit.class] += 1;
+    }
+}

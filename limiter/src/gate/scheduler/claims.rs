@@ -1,0 +1,183 @@
+//! What a request asks of the stages: its cost, whose seats it may take, and how long it may wait.
+
+use std::ops::Add;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::Scheduler;
+use crate::capacity::{Quote, Standing};
+use crate::class::{Class, Lane, Rung};
+use crate::gate::rules::Rules;
+use crate::gate::verdict::Candidate;
+use crate::limits::reserves::Reserve;
+use crate::plan::{LONGEST_WAIT, Mode, PAGE_LOAD};
+use crate::queue::Claim;
+use crate::visitors::{Arrival, Assessment, FollowUp, Purpose};
+use crate::{Cost, Moment};
+
+// Waits in an overload, unless the user wrote one.
+/// A browser that can climb a rung is soon told to.
+const CLIMBERS_WAIT: Duration = Duration::from_millis(500);
+/// One that has climbed would only be told to reload after about this long.
+const BROWSERS_WAIT: Duration = Duration::from_secs(1);
+/// A regular has no better way in.
+const REGULARS_WAIT: Duration = Duration::from_secs(2);
+/// A browser waits for an asset and never asks again, so a late one is better than a lost one.
+const ASSETS_WAIT: Duration = Duration::from_secs(10);
+/// A wait lasts for the time of so many of the calls that have the seats.
+const SEATS_AWAITED: f64 = 2.0;
+
+/// Of the pod's rate, however far feedback has cut it, that all reserves together may take.
+const MOST_RESERVED: f64 = 0.6;
+
+impl<W> Scheduler<W> {
+    /// Records a request, whatever becomes of it.
+    pub(in crate::gate) fn assess(
+        &mut self,
+        rules: &Rules,
+        arrival: Arrival,
+        quote: &Quote,
+        now: Moment,
+    ) -> Assessment {
+        let pod_rate = self.is_overloaded().then(|| self.rate());
+        let bans = self.reputations.bans;
+        let assessment = self.reputations.assess(arrival, quote, &rules.plan, pod_rate, now);
+        if self.reputations.bans > bans {
+            rules.signals.has_urgent_news.store(true, Relaxed);
+        }
+        assessment
+    }
+
+    /// Whether a request is within the share that is kept for it.
+    pub(in crate::gate) fn draw(&mut self, reserve: Reserve, quote: &Quote, now: Moment) -> bool {
+        let routes = self.rules.plan.routes.iter();
+        // An empty `sum` is -0.0, which would make the quotient negative.
+        let reserved = routes.filter_map(|route| route.reserve).fold(0.0, f64::add);
+        let q = self.written_q().unwrap_or_else(|| self.rate());
+        let cost = if self.rules.counts_time() { self.in_units_of_q(quote).min(1.0) } else { 1.0 };
+        self.reserves.draw(
+            reserve,
+            Cost::of(cost),
+            q.min(self.rate() * MOST_RESERVED / reserved),
+            now,
+        )
+    }
+
+    /// A written Q is read as a count of pages. The seats guard against the other reading.
+    fn in_units_of_q(&self, quote: &Quote) -> f64 {
+        if self.written_q().is_some() { quote.pages } else { quote.requests }
+    }
+
+    pub(in crate::gate) fn note_demand(&mut self, candidate: &Candidate, now: Moment) {
+        if candidate.purpose == Purpose::Reload {
+            return;
+        }
+        self.load.note_arrival(now);
+        self.capacity.note_arrival(&candidate.quote);
+        let plain = candidate.configured.unwrap_or(Cost::ONE);
+        let work = candidate
+            .configured
+            .unwrap_or_else(|| Cost::of(candidate.quote.requests / self.demand_unit()));
+        let counted =
+            if self.rules.counts_time() { self.rules.at_least_share(work, plain) } else { plain };
+        let Assessment { position, rung, is_usual, .. } = candidate.assessment;
+        *match position.class {
+            _ if is_usual || candidate.is_reserved => &mut self.demand.usual,
+            // No history is made in an overload, but a cookie can show a person's pace.
+            Class::Known if rung == Rung::History => &mut self.demand.usual,
+            Class::Known | Class::Unknown
+                if rung > Rung::Nothing && position.lane != Lane::Regular =>
+            {
+                &mut self.demand.returning
+            }
+            _ => &mut self.demand.other,
+        } += counted.requests();
+    }
+
+    /// What it spends from the pod's bucket, and from its queue's rate.
+    pub(super) fn costs(&self, candidate: &Candidate) -> (Cost, Cost) {
+        let rules = &self.rules;
+        let plain = candidate.configured.unwrap_or(Cost::ONE).requests();
+        let learned = self.in_units_of_q(&candidate.quote);
+        let mut work = match candidate.configured {
+            Some(_) => plain,
+            None if self.is_overloaded() && !candidate.standing().is_usual() => learned,
+            // A slow route may only be waiting for something else.
+            None => learned.min(1.0),
+        };
+        let is_redirected_reload = candidate.assessment.follow_up == Some(FollowUp::Redirect(true));
+        if self.is_overloaded() && (candidate.purpose == Purpose::Reload || is_redirected_reload) {
+            // A reload and the request that it is sent on to pay half each.
+            work /= 2.0;
+        }
+        // One that a cut is not meant for spends so much less, and so keeps the whole rate.
+        let is_spared =
+            candidate.assessment.position.class <= Class::Known && rules.cut_spares_known();
+        let part = if is_spared { rules.tuning.rate } else { 1.0 };
+        let applies =
+            if is_spared { self.written_q().is_some() } else { self.derived_rates_apply() };
+        rules.in_each_stage(
+            Cost::of(if applies { work * part } else { 0.0 }),
+            Cost::of(plain * part),
+        )
+    }
+
+    /// The wait of a stranger in an overload.
+    pub(super) fn short_wait(&self) -> Duration {
+        let pace = self.queue.pace();
+        match pace.is_wait_written {
+            true => pace.max_wait,
+            false => Duration::from_secs_f64(PAGE_LOAD / self.rate())
+                .min(LONGEST_WAIT)
+                .max(pace.max_wait),
+        }
+    }
+
+    fn timeout(&self, candidate: &Candidate) -> Duration {
+        let Assessment { position, rung, follow_up, .. } = candidate.assessment;
+        let short = self.short_wait();
+        if self.queue.pace().is_wait_written {
+            return short;
+        }
+        // No wait is of use unless a seat comes free within it.
+        let for_seat = |seconds: f64| Duration::from_secs_f64(SEATS_AWAITED * seconds);
+        let short = short.max(for_seat(self.capacity.seated_price()).min(REGULARS_WAIT));
+        let is_follow_up = matches!(follow_up, Some(FollowUp::Asset | FollowUp::Redirect(_)));
+        match (candidate.standing(), candidate.purpose) {
+            (Standing::Asset, _) => short.max(ASSETS_WAIT),
+            (Standing::Regular | Standing::Known, _) => {
+                short.max(REGULARS_WAIT).max(for_seat(self.capacity.turnover()))
+            }
+            _ if is_follow_up || position.lane == Lane::Cheap || position.class <= Class::Known => {
+                short.max(REGULARS_WAIT)
+            }
+            (_, Purpose::Page | Purpose::Reload) if rung < Rung::Renders => {
+                short.min(CLIMBERS_WAIT)
+            }
+            (_, Purpose::Page | Purpose::Reload) => short.max(BROWSERS_WAIT),
+            _ => short,
+        }
+    }
+
+    pub(in crate::gate) fn claim(&self, candidate: &Candidate, takes_slot: bool) -> Claim {
+        let (tokens, cost) = self.costs(candidate);
+        let plan = &self.rules.plan;
+        let waits_for_tokens = self.is_overloaded()
+            || candidate.is_reserved
+            || plan.derived.burst && plan.derived.max_wait;
+        Claim {
+            cost,
+            tokens,
+            quote: candidate.quote,
+            position: candidate.assessment.position,
+            standing: candidate.standing(),
+            timeout: self.timeout(candidate),
+            takes_slot,
+            owes_tokens: waits_for_tokens
+                && self.queue.pace().has_queue()
+                && plan.mode == Mode::Enforce,
+            is_reserved: candidate.is_reserved,
+            is_reload: candidate.purpose == Purpose::Reload,
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! A request's way through the pod's bucket and queue.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Scheduler;
+use crate::capacity::Capacity;
+use crate::class::{Class, Need, Position, Rung};
+use crate::gate::rules::{Receipt, Rules};
+use crate::gate::verdict::{Candidate, Outcome, Visit};
+use crate::insight::Example;
+use crate::limits::refusal::{Refusal, Refuser};
+use crate::plan::{LONGEST_WAIT, Mode};
+use crate::queue::{Claim, Conditions, Exit, Offer, Queue, Ticket};
+use crate::request::Tag;
+use crate::table::share::most_waiting;
+use crate::visitors::{Assessment, Purpose};
+use crate::{Cost, Moment};
+
+/// A page that has waited this long gets a cookie, or its assets would wait as long on other pods.
+const LONG_WAIT: Duration = Duration::from_millis(250);
+
+/// A request that the pod's stages have taken on, and what it has spent.
+pub(in crate::gate) struct Pending {
+    pub(in crate::gate) visit: Visit,
+    pub(in crate::gate) claim: Claim,
+    pub(in crate::gate) receipt: Receipt,
+    /// Those that gave the receipt. Newer ones may be in force by the time that it leaves.
+    pub(in crate::gate) rules: Arc<Rules>,
+}
+
+impl Pending {
+    fn refund(&self) {
+        self.rules.refund(&self.receipt);
+        refund_tokens(&self.rules, &self.claim);
+    }
+}
+
+fn refund_tokens(rules: &Rules, claim: &Claim) {
+    rules.pod.iter().filter(|_| !claim.owes_tokens).for_each(|pod| pod.refund(claim.tokens));
+}
+
+impl<W> Scheduler<W> {
+    fn with_queue<T>(
+        &mut self,
+        now: Moment,
+        act: impl FnOnce(&mut Queue<(W, Pending)>, Conditions) -> T,
+    ) -> T {
+        let is_overloaded = self.is_overloaded();
+        let pace = self.queue.pace();
+        // With no queue to wait in, the lack of a seat is a refusal. Only a stranger in an overload gets that.
+        let minds_seats = pace.has_queue() || pace.concurrency.is_some();
+        let needs_seat = |claim: &Claim| minds_seats || is_overloaded && !claim.standing.is_usual();
+        let room = match pace.is_wait_written {
+            true => pace.capacity,
+            false => Cost::of(self.short_wait().as_secs_f64() * self.rate()).thousandths(),
+        };
+        let longest_wait =
+            Duration::from_secs_f64(4.0 * self.patience(self.rate())).max(LONGEST_WAIT);
+        let capacity: &Capacity = &self.capacity;
+        let may_reload = self.next_reload <= now;
+        let conditions = Conditions {
+            is_overloaded,
+            keeps_reserve: is_overloaded && self.reputations.has_regulars,
+            has_seat: &|claim| {
+                if claim.is_reload {
+                    may_reload
+                } else {
+                    !needs_seat(claim) || capacity.has_seat(claim.standing, &claim.quote)
+                }
+            },
+            tokens: self.rules.pod.as_ref(),
+            room,
+            longest_wait,
+            most_waiting: most_waiting(),
+        };
+        act(&mut self.queue, conditions)
+    }
+
+    /// Both stages. Says whether the request goes at once; if not, [`Self::park`] it.
+    pub(in crate::gate) fn enter(
+        &mut self,
+        claim: &mut Claim,
+        now: Moment,
+    ) -> Result<bool, Refuser> {
+        self.take_tokens(claim, now).inspect_err(|_| self.load.note_refusal(now))?;
+        let is_shadow = self.rules.plan.mode == Mode::Shadow;
+        loop {
+            let offer = self.with_queue(now, |queue, conditions| match is_shadow {
+                true if queue.rehearse(claim.cost, conditions, now) || claim.is_reserved => {
+                    Offer::Pass
+                }
+                true => Offer::Full,
+                false => queue.offer(claim, conditions, now),
+            });
+            match offer {
+                Offer::Pass => return Ok(true),
+                Offer::Wait => return Ok(false),
+                Offer::Evict(ticket) => {
+                    self.evictions += 1;
+                    self.evicted.extend(self.queue.remove(ticket).inspect(|(_, one)| one.refund()));
+                }
+                Offer::Full => {
+                    refund_tokens(&self.rules, claim);
+                    self.load.note_refusal(now);
+                    return Err(Refuser::Queue);
+                }
+            }
+        }
+    }
+
+    fn take_tokens(&self, claim: &mut Claim, now: Moment) -> Result<(), Refuser> {
+        let Some(pod) = self.rules.pod.as_ref().filter(|_| claim.tokens > Cost::default()) else {
+            return Ok(());
+        };
+        let pace = self.queue.pace();
+        if claim.is_reserved {
+            // With a queue, it is first in line for the next tokens.
+            if !claim.owes_tokens {
+                pod.borrow(claim.tokens, now);
+            }
+            return Ok(());
+        }
+        let keeps_reserve = self.is_overloaded() && self.reputations.has_regulars;
+        let reserve = claim.reserve(pod, keeps_reserve, pace.has_queue());
+        let has_tokens = if claim.owes_tokens {
+            let wait = pod.wait(claim.tokens, reserve, now);
+            !self.is_overloaded()
+                || wait.is_none_or(|wait| wait <= claim.timeout.max(pace.max_wait))
+        } else if pod.take(claim.tokens, reserve, now).is_ok() {
+            true
+        } else {
+            // A burst and a wait that Weir chose refuse nobody short of an overload.
+            let is_chosen =
+                pace.has_queue() && !pace.is_wait_written && self.rules.plan.derived.burst;
+            claim.owes_tokens = is_chosen && !self.is_overloaded();
+            claim.owes_tokens
+        };
+        if has_tokens { Ok(()) } else { Err(Refuser::TokenBucket) }
+    }
+
+    pub(in crate::gate) fn park(&mut self, waiter: W, pending: Pending, now: Moment) -> Ticket {
+        let claim = pending.claim;
+        self.with_queue(now, |queue, conditions| {
+            queue.push((waiter, pending), claim, conditions, now)
+        })
+    }
+
+    /// For a request that both stages have let through.
+    pub(in crate::gate) fn release(&mut self, pending: Pending, now: Moment) -> Outcome {
+        let Pending { mut visit, claim, receipt, rules } = pending;
+        let Some(candidate) = &mut visit.candidate else { return Outcome::Admitted(visit) };
+        if candidate.purpose == Purpose::Reload {
+            let Assessment { rung, asked, follow_up, .. } = candidate.assessment;
+            self.reputations.note_page(&candidate.caller, now);
+            // One that no waiting page led to pays its limits, or it could use up places for free.
+            if follow_up.is_some() || !self.is_overloaded() {
+                rules.refund(&receipt);
+            }
+            self.send_on(&claim, now);
+            return Outcome::Refused(Refusal {
+                class: visit.class,
+                rung,
+                asked,
+                ..Refusal::detour()
+            });
+        }
+        candidate.seat = candidate
+            .route
+            .map(|route| self.capacity.begin(route, claim.standing, &claim.quote, now));
+        candidate.renewal = candidate
+            .renewal
+            .filter(|_| self.is_overloaded() || now.since(candidate.arrived) >= LONG_WAIT);
+        self.admitted[visit.class] += 1;
+        visit.began = now;
+        Outcome::Admitted(visit)
+    }
+
+    /// A reload is sent on to its own URL. In an overload it keeps its place in the schedule, or all
+    /// who wait would be sent on at once.
+    fn send_on(&mut self, claim: &Claim, now: Moment) {
+        if claim.takes_slot {
+            self.queue.free_slot(now);
+        }
+        if self.is_overloaded() {
+            let time = self.capacity.throughput().map_or(0.0, |rate| claim.quote.requests / rate);
+            self.next_reload = now + Duration::from_secs_f64(time.min(1.0));
+        } else {
+            self.give_back(claim.tokens, claim.cost);
+        }
+    }
+
+    pub(super) fn give_back(&mut self, tokens: Cost, cost: Cost) {
+        self.queue.unbook(cost);
+        self.rules.pod.iter().for_each(|pod| pod.refund(tokens));
+    }
+
+    /// Counts a refusal, and lengthens its wait to one that both of the pod's stages will honour.
+    pub(in crate::gate) fn refuse(
+        &mut self,
+        refusal: Refusal,
+        candidate: &Candidate,
+        now: Moment,
+    ) -> Refusal {
+        let Assessment { position: Position { class, .. }, rung, asked, sanction, .. } =
+            candidate.assessment;
+        self.refused[class] += 1;
+        let lacks_room = matches!(refusal.by, Refuser::TokenBucket | Refuser::Queue);
+        if lacks_room {
+            // This refusal may have begun an overload.
+            self.tick(now);
+        }
+        if lacks_room && candidate.need == Some(Need::StrangersPage) {
+            self.harm.note_refused_stranger();
+        }
+        if lacks_room && candidate.purpose != Purpose::Other {
+            self.harm.note_refused_page(now.seconds_since(candidate.arrived));
+        }
+        self.sampler.refused += u64::from(candidate.example(self.state) == Some(Example::Flood));
+        self.demand.refused_browsers += f64::from(lacks_room && rung == Rung::Renders);
+        let retry_after = self.time_until_room(candidate, now).max(sanction.unwrap_or_default());
+        Refusal {
+            retry_after: retry_after.max(refusal.retry_after),
+            class,
+            rung,
+            is_pressed: self.is_overloaded(),
+            asked,
+            loss: candidate.loss(),
+            ..refusal
+        }
+    }
+
+    fn time_until_room(&self, candidate: &Candidate, now: Moment) -> Duration {
+        let pace = self.queue.pace();
+        let (tokens, cost) = self.costs(candidate);
+        let for_tokens = self.rules.pod.as_ref().and_then(|pod| {
+            let worst = Position { class: Class::Suspect, ..Position::default() };
+            let keeps_reserve = self.is_overloaded() && self.reputations.has_regulars;
+            let reserve =
+                if keeps_reserve { pod.reserve(worst, pace.has_queue()) } else { Cost::default() };
+            let wait = pod.wait(tokens, reserve, now)?;
+            // Those who wait have yet to take theirs.
+            let owed = Duration::try_from_secs_f64(self.queue.cost(now) / self.rules.rate?).ok()?;
+            Some(if self.queue.len() > 0 { wait + owed + pace.max_wait } else { wait })
+        });
+        let mut for_place = self.queue.wait_for_place(now).unwrap_or_default();
+        if self.is_overloaded() {
+            for_place += self.short_wait() + pace.deposit(cost);
+        }
+        for_place.max(for_tokens.unwrap_or_default())
+    }
+
+    pub(in crate::gate) fn advance(
+        &mut self,
+        now: Moment,
+        mut resume: impl FnMut(W, Tag, Outcome),
+    ) -> Option<Moment> {
+        loop {
+            self.tick(now);
+            let exit = self.evicted.pop().map(Ok).or_else(|| {
+                self.with_queue(now, |queue, conditions| queue.pop(conditions, now)).map(Err)
+            });
+            let (waiter, pending) = match exit {
+                None => return self.next_exit(now),
+                Some(Err(Exit::Released((waiter, pending)))) => {
+                    resume(waiter, pending.visit.client, self.release(pending, now));
+                    continue;
+                }
+                Some(Err(Exit::Expired((waiter, pending)))) => {
+                    pending.refund();
+                    (waiter, pending)
+                }
+                Some(Ok(evicted)) => evicted,
+            };
+            self.load.note_refusal(now);
+            let mut refusal = Refusal::new(Refuser::Queue, Duration::ZERO);
+            if let Some(candidate) = &pending.visit.candidate {
+                refusal = self.refuse(refusal, candidate, now);
+            }
+            resume(waiter, pending.visit.client, Outcome::Refused(refusal));
+        }
+    }
+
+    fn next_exit(&mut self, now: Moment) -> Option<Moment> {
+        let due = self.with_queue(now, |queue, conditions| queue.next_exit(conditions, now))?;
+        let reload = Some(self.next_reload).filter(|at| *at > now);
+        Some(self.capacity.next_change().into_iter().chain(reload).fold(due, Moment::min))
+    }
+
+    pub(in crate::gate) fn leave(&mut self, ticket: Ticket, now: Moment) -> Option<W> {
+        let (waiter, pending) = self.queue.remove(ticket)?;
+        pending.refund();
+        self.note_departure(&pending.visit, now);
+        Some(waiter)
+    }
+}

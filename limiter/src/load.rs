@@ -1,0 +1,108 @@
+//! The pod's one state. Everything that acts differently under load reads it.
+
+use std::time::Duration;
+
+use crate::Moment;
+use crate::fading::Fading;
+
+/// Seconds in which a backlog must clear, for it to be no overload.
+pub(crate) const PATIENCE: f64 = 8.0;
+/// An overload outlasts its last sign by this much, to bridge the gaps in a pulsing flood.
+const HOLD: Duration = Duration::from_secs(10);
+/// Refusals and departures are counted over the time of so many requests, within these seconds.
+const MEMORY_REQUESTS: f64 = 100.0;
+const MEMORY_SECONDS: (f64, f64) = (1.0, 60.0);
+/// One stray refusal or departure is no sign of anything. So many are.
+const REFUSALS: f64 = 8.0;
+const DEPARTURES: f64 = 4.0;
+/// The share of arrivals that are lost in an overload. Chance alone loses fewer to the short wait.
+const LOST_SHARE: f64 = 0.1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub(crate) enum State {
+    /// Nobody waits.
+    #[default]
+    Calm,
+    /// Requests wait and are ranked, and none is refused.
+    Queueing,
+    /// Strangers get the short wait, and the rest of them are refused. The docs call it pressure.
+    Overloaded,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Load {
+    overloaded_until: Moment,
+    has_waiters: bool,
+    /// In seconds.
+    memory: f64,
+    arrivals: Fading,
+    refusals: Fading,
+    departures: Fading,
+    /// The last callers who gave up.
+    departed: [u64; 2],
+}
+
+/// What waits for the app.
+#[derive(Clone, Copy)]
+pub(crate) struct Backlog {
+    pub(crate) has_waiters: bool,
+    /// It would not clear in time, or it fills its share of memory.
+    pub(crate) is_too_long: bool,
+    /// Requests that the pod gets through in a second.
+    pub(crate) rate: f64,
+}
+
+impl Load {
+    pub(crate) fn state(&self, now: Moment) -> State {
+        match self.has_waiters {
+            _ if now < self.overloaded_until => State::Overloaded,
+            true => State::Queueing,
+            false => State::Calm,
+        }
+    }
+
+    pub(crate) fn begin_overload(&mut self, now: Moment) {
+        self.overloaded_until = now + HOLD;
+    }
+
+    pub(crate) fn note_backlog(&mut self, backlog: Backlog, now: Moment) {
+        self.has_waiters = backlog.has_waiters;
+        self.memory = (MEMORY_REQUESTS / backlog.rate).clamp(MEMORY_SECONDS.0, MEMORY_SECONDS.1);
+        if backlog.is_too_long {
+            self.begin_overload(now);
+        } else if self.overloaded_until > Moment::default() && self.overloaded_until <= now {
+            // The refusals of an overload that has ended must not begin the next.
+            (self.overloaded_until, self.refusals) = Default::default();
+        }
+    }
+
+    pub(crate) fn note_arrival(&mut self, now: Moment) {
+        self.arrivals.add(1.0, self.memory, now);
+    }
+
+    fn is_heavy(&self, losses: f64, now: Moment) -> bool {
+        losses >= LOST_SHARE * self.arrivals.sum(self.memory, now)
+    }
+
+    /// For lack of room. Short of an overload, only a bound that the user wrote refuses so.
+    pub(crate) fn note_refusal(&mut self, now: Moment) {
+        let refusals = self.refusals.add(1.0, self.memory, now);
+        if refusals >= REFUSALS
+            && (self.state(now) != State::Overloaded || self.is_heavy(refusals, now))
+        {
+            self.begin_overload(now);
+        }
+    }
+
+    /// A known caller has given up after a real wait. One or two callers say nothing of the rest.
+    pub(crate) fn note_departure(&mut self, client: u64, now: Moment) {
+        if self.departed.contains(&client) {
+            return;
+        }
+        self.departed = [client, self.departed[0]];
+        let departures = self.departures.add(1.0, self.memory, now);
+        if departures >= DEPARTURES && self.is_heavy(departures, now) {
+            self.begin_overload(now);
+        }
+    }
+}
