@@ -54,11 +54,13 @@ fn it_starts_its_own_pods_and_reports_whole_pages_as_json() {
 #[test]
 fn a_log_is_played_on_several_sites_in_turn_without_its_writes() {
     let sites = [site(|_| 200), site(|_| 200)];
-    let flags = "--capacity 100/s --flood crawler --calm 1 --seconds 2 --seed 1 \
+    let flags = "--capacity 100/s --flood crawler --calm 1 --seconds 2 --seed 1 --check \
                  --heavy-path /search?q= --address-header X-Real-IP";
     let (code, output, errors) =
         drill(&format!("{} {} {flags} --log {LOG}", sites[0].0, sites[1].0));
-    assert_eq!(code, Some(0), "{errors}");
+    // So short a run has no later pages, and it must miss nothing else.
+    let misses = "crawler: no later pages; no earlier visitors; no later pages in the calm\n";
+    assert!(code == Some(1) && errors.ends_with(misses), "{errors}");
     assert!(
         output.contains("The log has 4 pages") && output.contains("\ncrawler     100.0"),
         "{output}"

@@ -64,7 +64,7 @@ pub const TABLE: [Row; 12] = [
             later: 85.0,
             before: 98.0,
             first_time: 8.0,
-            later_delay: 5.0,
+            later_delay: 4.0,
             ..PLAIN
         },
     ),

@@ -167,9 +167,7 @@ fn no_budget_is_handed_out_twice_across_a_change_of_leader() {
         // The pod with the largest share comes back last.
         for pod in [2, 1, 0] {
             world.attach(pod);
-            // Once all are back, each pod may lend a burst again, which the fleet then pays back.
-            let seconds = if pod == 0 { 8.0 } else { 4.0 };
-            stretches.push(world.offer(rate * 6.0, seconds, None) / seconds);
+            stretches.push(world.offer(rate * 6.0, 4.0, None) / 4.0);
             for budget in ["/total", "it"] {
                 let shares =
                     world.pods.values().filter_map(|pod| pod.gate.shares().of.get(budget).copied());

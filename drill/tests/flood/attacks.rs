@@ -22,15 +22,14 @@ const TARGETS: [(Attack, f64, f64); 8] = [
 /// What is asked of regulars beyond [`TARGETS`].
 struct Bar {
     p95_ms: f64,
-    /// In place of the targets under `heavy` and `ramp`.
+    /// In place of the target under `heavy`.
     heavy: f64,
-    ramp: f64,
 }
 
-const FULL: Bar = Bar { p95_ms: 50.0, heavy: 99.0, ramp: 95.0 };
+const FULL: Bar = Bar { p95_ms: 50.0, heavy: 99.0 };
 /// A small pod banks credit for a page load, which takes its app most of a second, and a flood's
 /// first requests use it. That second is a twelfth of the attack.
-const SMALL_POD: Bar = Bar { p95_ms: 1000.0, heavy: 90.0, ..FULL };
+const SMALL_POD: Bar = Bar { p95_ms: 1000.0, heavy: 90.0 };
 
 /// Plays every attack, and prints a table that `--nocapture` shows.
 fn meets_targets(
@@ -43,14 +42,10 @@ fn meets_targets(
     let mut table = format!("{title}\n");
     let mut misses = 0;
     for (attack, regulars, newcomers) in TARGETS {
-        let regulars = match attack {
-            Heavy => bar.heavy,
-            Ramp => bar.ramp,
-            _ => regulars,
-        };
+        let regulars = if attack == Heavy { bar.heavy } else { regulars };
         let (seen, mut times) = run_timed(&scenario(attack), app, &extra);
         let served = [seen.regulars, seen.newcomers].map(|role| role.served_percent.unwrap());
-        let p95 = percentile(&mut times.settled, 95);
+        let p95 = seen.regulars.p95_ms.unwrap();
         let calm = percentile(&mut times.calm, 50);
         let is_quick = p95 <= bar.p95_ms
             && percentile(&mut times.attack, 50) <= (2.5 * calm).max(calm + 300.0);
@@ -203,8 +198,7 @@ fn sleepers_who_wake_up_to_the_costly_route_are_held_too() {
     assert!(seen.newcomers.served_percent >= Some(50.0), "{seen:#?}");
 }
 
-/// One costly request keeps the only worker for 200 ms. A ramp spends minutes just over the
-/// capacity, where requests only queue, and some take over a second.
+/// One costly request keeps the only worker for 200 ms.
 #[test]
 fn for_an_hour() {
     let scenario = |attack| Scenario { length: 3600.0, ..usual(50.0)(attack) };
@@ -212,7 +206,7 @@ fn for_an_hour() {
         "Q = 50/s, for an hour",
         &App::new(1, 0.02),
         json!({}),
-        Bar { p95_ms: 400.0, ramp: 93.0, ..FULL },
+        Bar { p95_ms: 400.0, ..FULL },
         scenario,
     );
 }

@@ -16,9 +16,6 @@ use weir_limiter::caller::{PASS_NAME, Page, Reply, solve};
 /// Seconds for a phone to solve a challenge.
 const SOLVING: f64 = 1.0;
 
-/// Seconds in which Weir tells a flood from a spike. Until then the app has a queue of its own.
-const ONSET: f64 = 2.0;
-
 /// Q is `workers / latency`, for requests that are not heavy.
 #[derive(Clone, Debug)]
 pub(crate) struct App {
@@ -75,8 +72,6 @@ pub(crate) struct World {
 pub(crate) struct Times {
     pub(crate) calm: Vec<f64>,
     pub(crate) attack: Vec<f64>,
-    /// The part of those after [`ONSET`].
-    pub(crate) settled: Vec<f64>,
 }
 
 pub(crate) fn percentile(times: &mut [f64], percent: usize) -> f64 {
@@ -159,9 +154,8 @@ impl World {
         self.score.note(&shot, self.calm, fate);
         if shot.role == Role::Regular && end.is_served() {
             let took = 1000.0 * (now - shot.at);
-            let Times { calm, attack, settled } = &mut self.times;
+            let Times { calm, attack } = &mut self.times;
             if shot.at < self.calm { calm } else { attack }.push(took);
-            settled.extend((shot.at >= self.calm + ONSET).then_some(took));
         }
         self.waits.extend(forwarded.filter(|_| shot.at >= self.calm).map(|at| at - shot.at));
         if !shot.keeps_cookies {

@@ -9,7 +9,7 @@ use weir_limiter::Basis;
 use self::world::{App, Bound, World, apps};
 
 /// `case` gives a figure, and whether that is good. `WEIR_SEEDS` runs each so many times.
-fn on_each(apps: impl Iterator<Item = App>, mut case: impl FnMut(App, u64) -> (String, bool)) {
+fn on_each(apps: impl Iterator<Item = App>, case: impl Fn(App, u64) -> (String, bool)) {
     let seeds = std::env::var("WEIR_SEEDS").map_or(1, |count| count.parse().unwrap());
     let mut misses = Vec::new();
     for app in apps {
@@ -21,38 +21,19 @@ fn on_each(apps: impl Iterator<Item = App>, mut case: impl FnMut(App, u64) -> (S
     assert!(misses.is_empty(), "{misses:#?}");
 }
 
-/// Learned values of Q, each over the true one.
-#[derive(Default)]
-struct Measurements {
-    of_own_servers: Vec<f64>,
-    of_one_database: Vec<f64>,
+fn is_measured(world: &World, q: f64) -> (String, bool) {
+    is_within(0.15, world, q)
 }
 
-impl Measurements {
-    /// Returns it as a figure. It is good if it was measured, and is not far off.
-    fn add(&mut self, world: &World, q: f64) -> (String, bool) {
-        let learned = world.learned();
-        let share = learned.per_pod / q;
-        let (shares, bounds) = match world.app.bound {
-            Bound::Database => (&mut self.of_one_database, 0.5..2.0),
-            _ => (&mut self.of_own_servers, 0.65..1.35),
-        };
-        shares.push(share);
-        (
-            format!("{share:.2} {}", learned.basis),
-            learned.basis == Basis::Measured && bounds.contains(&share),
-        )
-    }
-
-    /// Each pod on a database measures only its own share, and the shares take time to even out.
-    fn assert_close(&self) {
-        let groups = [(&self.of_own_servers, 0.15, 0.9), (&self.of_one_database, 0.3, 0.6)];
-        for (shares, error, least) in groups {
-            let close = shares.iter().filter(|share| (**share - 1.0).abs() <= error).count();
-            println!("{close} of {} are within {:.0}%", shares.len(), 100.0 * error);
-            assert!(close as f64 >= (least * shares.len() as f64).floor(), "{shares:.2?}");
-        }
-    }
+fn is_within(tolerance: f64, world: &World, q: f64) -> (String, bool) {
+    let learned = world.learned();
+    let error = (learned.per_pod / q - 1.0).abs();
+    let is_good = if world.app.is_sparse() {
+        error <= tolerance.max(0.25)
+    } else {
+        learned.basis == Basis::Measured && error <= tolerance
+    };
+    (format!("{:.2} {}", learned.per_pod / q, learned.basis), is_good)
 }
 
 /// For long cases: those of up to 1,000/s in all, and one of 5,000/s.
@@ -101,51 +82,60 @@ fn calm_traffic_gives_a_lower_bound() {
 
 #[test]
 fn the_first_overload_gives_q_within_15_percent() {
-    let mut measured = Measurements::default();
     for bots in [1.0, 8.0] {
         on_each(apps(), |app, seed| {
             let mut world = World::calm(app, seed);
             overload(&mut world, bots);
-            measured.add(&world, app.q)
+            is_measured(&world, app.q)
         });
     }
-    measured.assert_close();
+}
+
+#[test]
+fn small_pods_on_one_database_get_that_close_in_nine_runs_of_ten() {
+    let mut errors = Vec::new();
+    for (app, seed) in
+        apps().filter(App::is_sparse).flat_map(|app| (1..=36).map(move |seed| (app, seed)))
+    {
+        for bots in [1.0, 8.0] {
+            let mut world = World::calm(app, seed);
+            overload(&mut world, bots);
+            errors.push((world.learned().per_pod / app.q - 1.0).abs());
+        }
+    }
+    let close = errors.iter().filter(|error| **error <= 0.15).count();
+    println!(
+        "{close} of {}, and at worst {:.2}",
+        errors.len(),
+        errors.iter().copied().fold(0.0, f64::max)
+    );
+    assert!(10 * close >= 9 * errors.len(), "{errors:.2?}");
 }
 
 #[test]
 fn so_does_one_that_was_there_before_the_pod() {
-    let mut measured = Measurements::default();
     on_each(apps(), |app, seed| {
         let mut world = World::new(app, json!({}), seed);
         overload(&mut world, 5.0);
-        // Pods that share a database need more experiments together.
-        world.play(0.3, 5.0, if app.bound == Bound::Database { 32.0 } else { 0.0 });
-        measured.add(&world, app.q)
+        // Pods that share a database need another probe together.
+        world.play(0.3, 5.0, if app.bound == Bound::Database { 16.0 } else { 0.0 });
+        is_measured(&world, app.q)
     });
-    measured.assert_close();
 }
 
 #[test]
 fn a_policy_that_is_applied_in_a_flood_empties_the_apps_queue() {
-    let mut measured = Measurements::default();
     for bots in [1.5, 3.0] {
-        on_each(
-            apps().filter(|app| app.q <= 1000.0 && (app.q > 20.0 || app.bound != Bound::Database)),
-            |app, seed| {
-                let mut world = World::new(app, json!({"mode": "Bypass"}), seed);
-                world.play(0.3, bots, 5.0);
-                world.sim.apply(&json!({})).unwrap();
-                // What the app had taken on before cannot be taken back.
-                world.play(0.3, bots, 180.0);
-                let latency = world.play(0.3, bots, 30.0).mean_latency();
-                let (q, is_good) = measured.add(&world, app.q);
-                // Pods on one database lower their prices only as fast as they can cut together.
-                let most = if app.bound == Bound::Database { 5.0 } else { 1.0 + 40.0 / app.q };
-                (format!("{bots} {latency:.2} s, {q}"), is_good && latency < most)
-            },
-        );
+        on_each(apps().filter(|app| app.q <= 1000.0 && !app.is_sparse()), |app, seed| {
+            let mut world = World::new(app, json!({"mode": "Bypass"}), seed);
+            world.play(0.3, bots, 5.0);
+            world.sim.apply(&json!({})).unwrap();
+            world.play(0.3, bots, 90.0);
+            let (after, (q, is_good)) = (world.play(0.3, bots, 30.0), is_measured(&world, app.q));
+            let latency = after.mean_latency();
+            (format!("{bots} {latency:.2} s, {q}"), is_good && latency < 1.0 + 40.0 / app.q)
+        });
     }
-    measured.assert_close();
 }
 
 /// Their backlog is of four seconds and never grows, so it is no overload.
@@ -161,9 +151,7 @@ fn callers_who_each_wait_for_their_answer_are_served_as_in_bypass() {
             world.play(0.3, 0.0, 30.0)
         });
         let share = f64::from(weir.answers) / f64::from(bypass.answers);
-        // One pod can get less of a database than the others, and be overloaded for a while.
-        let most_refused = weir.users / if app.bound == Bound::Database { 25 } else { 100 };
-        (format!("{share:.2} {}", weir.refused), share > 0.9 && weir.refused <= most_refused)
+        (format!("{share:.2} {}", weir.refused), share > 0.9 && 100 * weir.refused <= weir.users)
     });
 }
 
@@ -208,14 +196,12 @@ fn q_drifts_under_10_percent_in_an_overload_that_goes_on_for_an_hour() {
         let mean = |minutes: &[f64]| minutes.iter().sum::<f64>() / minutes.len() as f64;
         let worst = minutes.iter().map(|share| (share - 1.0).abs()).fold(0.0, f64::max);
         let drift = mean(&minutes[55..]) / mean(&minutes[..5]) - 1.0;
-        let most = if app.bound == Bound::Database { 0.5 } else { 0.2 };
-        (format!("{drift:.2}, at worst {worst:.2}"), drift.abs() < 0.1 && worst < most)
+        (format!("{drift:.2}, at worst {worst:.2}"), drift.abs() < 0.1 && worst < 0.2)
     });
 }
 
 #[test]
 fn a_release_that_halves_or_doubles_capacity_is_followed_within_a_minute() {
-    let mut measured = Measurements::default();
     // Users alone overload the slower app.
     for (factor, users, bots) in [(0.5, 0.3, 3.0), (2.0, 0.3, 3.0), (0.5, 0.7, 0.0)] {
         for changes_servers in [false, true] {
@@ -227,16 +213,15 @@ fn a_release_that_halves_or_doubles_capacity_is_followed_within_a_minute() {
                     false => world.sim.set_slowness(1.0 / factor),
                 }
                 world.play(users, bots, 60.0);
-                measured.add(&world, factor * app.q)
+                // Users are never held for the app's sake, so with them alone the queue is not steady.
+                is_within(if bots > 0.0 { 0.2 } else { 0.35 }, &world, factor * app.q)
             });
         }
     }
-    measured.assert_close();
 }
 
 #[test]
 fn an_app_that_is_slow_for_its_own_reasons_does_about_as_well_as_in_bypass_and_q_recovers() {
-    let mut measured = Measurements::default();
     // Each is a speed and a wait, for so many seconds: a dependency that holds no worker, one that
     // does, a collector, and a cold cache.
     for (speed, wait, seconds) in
@@ -267,7 +252,7 @@ fn an_app_that_is_slow_for_its_own_reasons_does_about_as_well_as_in_bypass_and_q
                     (in_time(&learned) / in_time(&bypass), learned.remove(0).1);
                 let refused = world.play(0.7, 0.0, 20.0).refused;
                 overload(&mut world, 2.0);
-                let (q, is_good) = measured.add(&world, app.q);
+                let (q, is_good) = is_measured(&world, app.q);
                 (
                     format!("{speed} {is_known} {share:.2} {refused} {q}"),
                     share >= 0.9 && refused == 0 && is_good,
@@ -275,7 +260,6 @@ fn an_app_that_is_slow_for_its_own_reasons_does_about_as_well_as_in_bypass_and_q
             });
         }
     }
-    measured.assert_close();
 }
 
 #[test]
@@ -289,8 +273,6 @@ fn a_flood_of_requests_that_only_look_cheap_leaves_no_q_that_hurts_users() {
         while world.play(0.3, 0.0, 10.0).served() < 0.9 {
             assert!(world.sim.now() < 3600.0, "{app:?}");
         }
-        // An overload outlasts its last refusal by ten seconds.
-        world.play(0.3, 0.0, 5.0);
         let after = world.play(0.7, 0.0, 20.0);
         (format!("{taught:.2} {}", after.refused), 100 * after.refused <= after.users)
     });

@@ -10,7 +10,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use weir_drill::sim::{self, Call, End, Ended, Job, exponential};
-use weir_limiter::{Basis, Learned};
+use weir_limiter::Learned;
 
 /// Seconds in which an answer is in time.
 const PATIENCE: f64 = 3.0;
@@ -109,13 +109,13 @@ impl World {
         self.retries.extend((0..self.eager_bots).map(begins));
     }
 
-    /// The pods' mean, since those on one database each measure their own share of it.
+    /// The pods' median.
     pub(crate) fn learned(&self) -> Learned {
         let learned = |pod: &sim::Pod| pod.gate.capacity(self.sim.moment());
         let mut all = Vec::from_iter(self.sim.pods.values().filter_map(learned));
-        all.sort_by_key(|it| it.basis == Basis::Measured);
-        let per_pod = all.iter().map(|it| it.per_pod).sum::<f64>() / all.len() as f64;
-        Learned { per_pod, ..all[all.len() / 2] }
+        all.sort_by(|a, b| a.per_pod.total_cmp(&b.per_pod));
+        let [lower, upper] = [all[(all.len() - 1) / 2], all[all.len() / 2]];
+        Learned { per_pod: (lower.per_pod * upper.per_pod).sqrt(), ..upper }
     }
 
     /// `users` and `bots` are multiples of the Q that the app began with.
@@ -167,6 +167,13 @@ impl World {
         if is_eager {
             self.send(None);
         }
+    }
+}
+
+impl App {
+    /// Each pod's share of the database is found from under a hundred answers.
+    pub(crate) fn is_sparse(&self) -> bool {
+        self.bound == Bound::Database && self.q <= 20.0
     }
 }
 

@@ -52,12 +52,10 @@ fn scale(setup: &Setup) -> (usize, f64) {
 #[test]
 fn browsers_that_grow_fivefold_get_their_pods() {
     let grown = |q, seed| scale(&Setup { growth: 5.0, ..setup(q, seed) });
-    // They need 3.4 pods. A small pod's demand strays by a quarter, and an HPA acts on its peaks.
-    for (q, seeds, most) in [(75.0, 4, 5), (200.0, 2, 4), (744.0, 1, 4)] {
-        for (pods, whole) in (1..=seeds).map(|seed| grown(q, seed)) {
-            assert!((3..=most).contains(&pods) && whole >= 99.0, "{pods} of {q}/s: {whole:.1}");
-        }
-    }
+    let results = [(75.0, 1), (75.0, 2), (75.0, 3), (75.0, 4), (200.0, 1), (200.0, 2), (744.0, 1)]
+        .map(|(q, seed)| grown(q, seed));
+    let is_met = |(pods, whole): &(usize, f64)| (3..=4).contains(pods) && *whole >= 99.0;
+    assert!(results.iter().all(is_met), "{results:.1?}");
 }
 
 #[test]

@@ -86,13 +86,9 @@ fn q_may_have_been_measured_either_way() {
 
 #[test]
 fn small_and_large_pods_do_as_well() {
-    let small = |name| Row::named(name).unwrap().targets.on_a_small_pod();
-    // A page of the calm may still be loading when the flood begins.
-    let botnet = Targets { calm: 99.5, ..small("botnet") };
-    // The crawler's first few calls keep the only worker for seconds.
-    let crawler = Targets { first: 93.0, before: 97.0, api: 97.0, ..botnet };
-    for (name, targets) in [("botnet", botnet), ("crawler", crawler), ("none", small("none"))] {
+    for name in ["botnet", "crawler", "none"] {
         // A small pod sees few pages, so its figures are the sum of several runs.
+        let targets = Row::named(name).unwrap().targets.on_a_small_pod();
         let options = Options { runs: 16, ..Options::default() };
         check_against(name, targets, |setup| setup.with_capacity(50.0), &options);
         check(name, |setup| setup.with_capacity(5000.0), &Options::default());
