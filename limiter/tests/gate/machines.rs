@@ -33,8 +33,7 @@ fn served(spec: &str, senders: &[(&Parts, u32, usize)]) -> Vec<usize> {
 #[test]
 fn a_reserve_keeps_its_share_in_a_flood_and_a_borrowed_name_gets_none_of_it() {
     let (engine, hook) = (head("/", &[("user-agent", "Googlebot/2.1")]), head("POST /hook", &[]));
-    // The borrower has the chance of any stranger, unless every stranger is challenged.
-    for (challenge, most) in [("Never", 15), ("UnderPressure", 15), ("Always", 0)] {
+    for (challenge, most) in [("Never", 15), ("UnderPressure", 0), ("Always", 0)] {
         let spec = format!("challenge: {{when: {challenge}}}, {ROUTES}");
         let served = served(&spec, &[(&engine, 1, 4), (&hook, 2, 4), (&engine, 3, 4)]);
         assert!(
