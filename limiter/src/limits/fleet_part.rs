@@ -143,9 +143,13 @@ impl FleetPart {
         let is_free =
             is_light || is_exact || self.guaranteed > Cost::default() && spent <= self.guaranteed;
         let (is_watched, is_keyed) = (now < entry.watched_until, self.limit.is_keyed());
-        let is_paced =
-            is_watched && !is_quota(&self.limit) || !is_keyed && now < self.unaccounted_until;
+        let is_unaccounted = !is_keyed && now < self.unaccounted_until;
+        let is_paced = is_watched && !is_quota(&self.limit) || is_unaccounted;
         let pace = self.pace.at(now);
+        if is_unaccounted && !has_long_memory(&self.limit) && !pace.is_half_full(entry.pace) {
+            // A new operator has not seen the burst spent, and would hand it out again.
+            self.unaccounted_until = self.unaccounted_until.max(now + WATCH);
+        }
         if !is_free && now < entry.paused_until {
             return Err(entry.paused_until.since(now));
         } else if !is_free && is_paced {
