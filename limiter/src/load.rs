@@ -9,6 +9,8 @@ use crate::fading::Fading;
 pub(crate) const PATIENCE: f64 = 8.0;
 /// An overload outlasts its last sign by this much, to bridge the gaps in a pulsing flood.
 const HOLD: Duration = Duration::from_secs(10);
+/// The operator speaks of an overloaded peer once a second.
+const PEER_HOLD: Duration = Duration::from_secs(3);
 /// Refusals and departures are counted over the time of so many requests, within these seconds.
 const MEMORY_REQUESTS: f64 = 100.0;
 const MEMORY_SECONDS: (f64, f64) = (1.0, 60.0);
@@ -32,6 +34,7 @@ pub(crate) enum State {
 #[derive(Debug, Default)]
 pub(crate) struct Load {
     overloaded_until: Moment,
+    peer_overloaded_until: Moment,
     has_waiters: bool,
     /// In seconds.
     memory: f64,
@@ -63,6 +66,14 @@ impl Load {
 
     pub(crate) fn begin_overload(&mut self, now: Moment) {
         self.overloaded_until = now + HOLD;
+    }
+
+    pub(crate) fn note_overloaded_peer(&mut self, now: Moment) {
+        self.peer_overloaded_until = now + PEER_HOLD;
+    }
+
+    pub(crate) fn has_overloaded_peer(&self, now: Moment) -> bool {
+        now < self.peer_overloaded_until
     }
 
     pub(crate) fn note_backlog(&mut self, backlog: Backlog, now: Moment) {

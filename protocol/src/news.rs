@@ -76,6 +76,7 @@ pub(crate) fn from_wire(news: wire::News, is_from_sidecar: bool) -> News {
         vouches: news.vouches.into_iter().take(most(MAX_VOUCHES)).map(vouch).collect(),
         briefing: news.briefing.map(briefing),
         capacity: news.capacity.filter(|q| !is_from_sidecar && *q > 0.0).map(capacity),
+        is_peer_pressed: news.is_peer_pressed && !is_from_sidecar,
     }
 }
 
@@ -129,6 +130,7 @@ pub(crate) fn to_wire(news: &News) -> wire::News {
         spends: news.spends.chunk_by(|a, b| is_same(&a.limit, &b.limit)).map(spends).collect(),
         is_recap: news.is_recap,
         capacity: news.capacity,
+        is_peer_pressed: news.is_peer_pressed,
         pauses: news.pauses.chunk_by(|a, b| is_same(&a.limit, &b.limit)).map(pauses).collect(),
         bans: news.bans.iter().map(ban).collect(),
         vouches: news.vouches.iter().map(vouch).collect(),

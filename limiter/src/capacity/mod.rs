@@ -4,6 +4,7 @@
 //! while the app has no queue. Q is the seats that are busy in a full app, over the usual mix's price.
 
 mod learned;
+mod meter;
 mod mix;
 mod quote;
 mod record;
@@ -19,6 +20,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use self::learned::{Baseline, Basis, Learned, MAX_ROUTES};
+use self::meter::Meter;
 use self::mix::Mix;
 pub(crate) use self::quote::{Kind, Quote};
 use self::record::Record;
@@ -68,14 +70,21 @@ pub(crate) enum Exit {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Setting {
     pub(crate) is_overloaded: bool,
+    pub(crate) has_overloaded_peer: bool,
     /// A limit that the user wrote.
     pub(crate) concurrency: Option<u32>,
+    pub(crate) written_q: Option<f64>,
     pub(crate) is_enforced: bool,
     /// Requests wait, or would if there were a queue to wait in.
     pub(crate) has_waiters: bool,
 }
 
 impl Setting {
+    /// A queue inside the app would hold up regulars: this pod's, or those of one with the same database.
+    fn keeps_to_knee(self) -> bool {
+        self.is_overloaded || self.has_overloaded_peer
+    }
+
     /// Weir sets the limit, and keeps requests beyond it from the app.
     fn can_cut(self) -> bool {
         self.is_enforced && self.concurrency.is_none()
@@ -100,6 +109,7 @@ pub(crate) struct Capacity {
     unseen: BTreeMap<(Moment, u32), Seat>,
     mix: Option<Mix>,
     measured: Option<Measured>,
+    meter: Meter,
     record: Record,
     surveyed_at: Moment,
     freed_at: Moment,
@@ -117,6 +127,7 @@ impl Capacity {
             unseen: BTreeMap::new(),
             mix: None,
             measured: None,
+            meter: Meter::default(),
             record: Record::default(),
             surveyed_at: now,
             freed_at: now,
@@ -131,6 +142,9 @@ impl Capacity {
         }
         let Some(mix) = self.mix else { return Quote::UNKNOWN };
         match route.and_then(|route| route.price(now)) {
+            Some(price) if route.is_some_and(|route| route.is_long) => {
+                Quote { kind: Kind::Long, ..Quote::of(price, mix) }
+            }
             Some(price) => Quote::of(price, mix),
             None => Quote {
                 kind: Kind::Unseen,
@@ -188,7 +202,7 @@ impl Capacity {
     }
 
     pub(crate) fn note_arrival(&mut self, quote: &Quote) {
-        self.seats.note_arrival(quote.seconds);
+        self.seats.note_arrival(quote.work_seconds());
     }
 
     pub(crate) fn begin(
@@ -203,8 +217,7 @@ impl Capacity {
             self.moved_at = now;
         }
         let entry = self.routes.begin(keys, self.seats.wants_sample(), now);
-        let is_long = self.routes.route(keys).is_some_and(|route| route.is_long);
-        self.seats.note_begin(if is_long { 0.0 } else { quote.seconds }, self.routes.taken());
+        self.seats.note_begin(quote.work_seconds(), self.routes.taken());
         let standing = (self.taken() > before).then_some(standing);
         standing.into_iter().for_each(|it| self.holders.add(it));
         Seat { entry, began: now, standing }
@@ -276,12 +289,16 @@ impl Capacity {
             self.routes.reprice(factor, now);
             self.survey(now);
         }
-        match (finding.fullness, self.seats.knee().zip(self.mix)) {
-            (Fullness::Full, Some((busy, mix))) => {
-                self.measured = Some(Measured { q: busy / mix.mean, at: Some(now) })
+        if finding.has_changed {
+            self.meter = Meter::default();
+        }
+        match finding.fullness {
+            Fullness::Full(stint) => {
+                self.meter.note(stint, now);
+                self.measured = self.meter.q(now).map(|q| Measured { q, at: Some(now) });
             }
-            (Fullness::HasRoom, _) => self.measured = None,
-            _ => {}
+            Fullness::HasRoom => (self.measured, self.meter) = Default::default(),
+            Fullness::Unknown => {}
         }
     }
 

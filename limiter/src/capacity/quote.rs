@@ -13,6 +13,8 @@ pub(crate) enum Kind {
     Ordinary,
     /// Over a page and a half.
     Costly,
+    /// So far above the rest that it may only be waiting.
+    Long,
     /// Never answered so far.
     Unseen,
     /// It only waits, and holds no seat.
@@ -59,6 +61,15 @@ impl Quote {
     /// Otherwise it may turn out to be only waiting.
     pub(crate) fn is_work(&self) -> bool {
         self.kind != Kind::Unseen && self.seconds < LONG
+    }
+
+    pub(super) fn work_seconds(&self) -> f64 {
+        if self.kind == Kind::Long { 0.0 } else { self.seconds }
+    }
+
+    /// Its price may not be work at all.
+    pub(crate) fn is_guess(&self) -> bool {
+        matches!(self.kind, Kind::Unseen | Kind::Long)
     }
 
     /// For a route whose cost the user wrote.

@@ -28,6 +28,8 @@ pub struct News {
     pub briefing: Option<Briefing>,
     /// The Q that the pods have measured. Only from the operator.
     pub capacity: Option<f64>,
+    /// Another pod of the same app is under pressure. Only from the operator, once a second.
+    pub is_peer_pressed: bool,
 }
 
 impl News {
@@ -38,6 +40,7 @@ impl News {
             && self.vouches.is_empty()
             && self.briefing.is_none()
             && self.capacity.is_none()
+            && !self.is_peer_pressed
     }
 }
 

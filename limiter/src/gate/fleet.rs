@@ -140,6 +140,9 @@ impl<W> Gate<W> {
             self.scheduler.lock().capacity.adopt_q(q, now);
             self.follow_capacity(now);
         }
+        if news.is_peer_pressed {
+            self.scheduler.lock().load.note_overloaded_peer(now);
+        }
         let Some(briefing) = &news.briefing else { return };
         let mut scheduler = self.scheduler.lock();
         for regular in &briefing.regulars {

@@ -31,7 +31,7 @@ impl Candidate {
     /// A user, or a new browser that nothing tells from one. Those share the fate of new people.
     fn is_person(&self) -> bool {
         let it = &self.assessment;
-        let is_modest = self.is_patient() && self.quote.kind != Kind::Costly;
+        let is_modest = self.is_patient() && !matches!(self.quote.kind, Kind::Costly | Kind::Long);
         self.is_user()
             || it.rung == Rung::Renders && it.position.class != Class::Suspect && is_modest
     }

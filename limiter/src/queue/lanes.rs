@@ -39,7 +39,9 @@ impl Place {
     pub(super) fn by_arrival(arrived: Moment, position: Position, room: u64) -> Self {
         let Position { class, lane, rank } = position;
         let lane = if lane < Lane::Cheap { lane } else { Lane::New };
-        let order = (0, arrived.as_nanos() as i64 + i64::from(rank) * NANOS_PER_RANK);
+        // Regulars are few and known, so the lighter of them go first however long the others wait.
+        let first = if lane == Lane::Regular { rank } else { 0 };
+        let order = (first, arrived.as_nanos() as i64 + i64::from(rank) * NANOS_PER_RANK);
         Self { class, lane, order, room }
     }
 }

@@ -58,11 +58,7 @@ impl Claim {
 
     /// What it adds to the backlog. A guess at a price is no proof of an overload.
     fn sure_work(&self) -> u64 {
-        if self.quote.kind == Kind::Unseen {
-            self.work().min(Cost::ONE.thousandths())
-        } else {
-            self.work()
-        }
+        if self.quote.is_guess() { self.work().min(Cost::ONE.thousandths()) } else { self.work() }
     }
 
     fn unusual_work(&self) -> u64 {

@@ -53,6 +53,8 @@ struct Member {
     bans: Quota,
     vouches: Quota,
     demand: Option<PodDemand>,
+    /// As of its last report.
+    is_pressed: bool,
     can_brief: bool,
     /// Clients and sessions that it has been asked for, and has yet to name.
     may_name: usize,
@@ -167,6 +169,7 @@ impl Pool {
             bans: Quota::new(BANS.0, BANS.1, now),
             vouches: Quota::new(VOUCHES.0, VOUCHES.1, now),
             demand: None,
+            is_pressed: false,
             can_brief: false,
             may_name: 0,
             awaits_briefing: false,
@@ -235,6 +238,7 @@ impl Pool {
         });
         let rate = self.plan.stages_at(q).pod_rate().map(|rate| rate * tuning.rate);
         let is_known = q.is_some() || self.plan.learning.is_none();
+        member.is_pressed = report.is_pressed;
         member.can_brief = report.has_regulars || report.is_pressed;
         member.demand = rate.filter(|_| is_known).map(|rate| PodDemand {
             demand: report.demand,
@@ -307,6 +311,7 @@ impl Pool {
         if is_review {
             self.next_review = now + REVIEW_EVERY;
             is_changed = self.review_capacity(now) | self.review_demand();
+            self.tell_of_pressure();
         }
         if !is_review && !self.needs_rebalance {
             return false;
@@ -344,6 +349,14 @@ impl Pool {
             member.may_name = 2 * most + most / 100;
             member.line.iter().for_each(|line| line.send(ToSidecar::Brief(most as u32)));
         }
+    }
+
+    /// Pods may share a database, of which those that are not under pressure would take the most.
+    fn tell_of_pressure(&self) {
+        let pressed = self.members.values().filter(|it| it.is_pressed && it.line.is_some());
+        let workloads = BTreeSet::from_iter(pressed.map(|member| &member.workload));
+        let news = News { is_peer_pressed: true, ..News::default() };
+        self.tell(news, |member| !member.is_pressed && workloads.contains(&member.workload));
     }
 
     fn review_capacity(&mut self, now: Moment) -> bool {

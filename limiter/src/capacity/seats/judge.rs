@@ -9,9 +9,14 @@ use super::knee::Knee;
 use super::round::{Figures, LATE, Scale};
 use super::{CLEAR, GAIN, Phase, Seats};
 use crate::Moment;
+use crate::capacity::meter::Stint;
 
 /// Seconds. A shorter round would mostly measure the node's scheduler.
 const SHORTEST_ROUND: f64 = 0.1;
+/// A round has the time of so many calls in a row, up to so many seconds. A cut sets every price, so
+/// it has all of them.
+const CALLS_IN_A_ROW: f64 = 3.0;
+const CAREFUL_ROUND: f64 = 0.5;
 /// Between two experiments nothing is urgent, and a longer round gives a steadier knee.
 const STEADY_ROUND: f64 = 1.0;
 /// With twice the load, a queue doubles the time in a seat and a slow app leaves it. This is halfway.
@@ -40,6 +45,8 @@ const RAISED_FOR: f64 = 8.0;
 const OVERDUE: f64 = 4.0;
 /// An experiment has at least so many times the load before it.
 const LEAST_RAISE: f64 = 1.6;
+/// Throughput at this factor of a knee is clearly over it.
+const OUTGROWN: f64 = 1.15;
 /// Prices are off beyond this factor.
 const OFF: f64 = 1.1;
 /// Each cut keeps this share of the seats, while the app may have a long queue.
@@ -53,17 +60,18 @@ pub(in crate::capacity) struct Finding {
     /// Most answers were late, and not just a few by far.
     pub(in crate::capacity) is_late: bool,
     pub(in crate::capacity) was_cut: bool,
+    pub(in crate::capacity) has_changed: bool,
     /// Every route takes so many times its price.
     pub(in crate::capacity) reprice: Option<f64>,
     pub(in crate::capacity) fullness: Fullness,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(in crate::capacity) enum Fullness {
     #[default]
     Unknown,
     HasRoom,
-    Full,
+    Full(Stint),
 }
 
 /// One decision. Each rule returns the next phase, or `None` to let the round go on.
@@ -71,6 +79,7 @@ struct Judge<'a> {
     seats: &'a mut Seats,
     round: Figures,
     finding: Finding,
+    was_measured: bool,
 }
 
 impl Seats {
@@ -117,24 +126,37 @@ impl Seats {
         self.is_overdue() || self.awaits_cut() || self.is_overtaken()
     }
 
+    /// The seconds that a complete round lasts at least.
+    fn shortest_round(&self) -> f64 {
+        if self.is_held() && self.is_confirmed() && self.is_resting() {
+            STEADY_ROUND
+        } else if self.is_cut() && self.is_priced {
+            CAREFUL_ROUND
+        } else {
+            (CALLS_IN_A_ROW * self.seated_price()).clamp(SHORTEST_ROUND, CAREFUL_ROUND)
+        }
+    }
+
     /// Ends the round, if it has shown enough.
     pub(in crate::capacity) fn review(&mut self) -> Option<Finding> {
-        let is_steady = self.is_held() && self.is_confirmed() && self.is_resting();
+        let awaits_cut = self.awaits_cut();
         let scale = Scale {
             seated_price: self.seated_price(),
             variance: self.variance(),
-            shortest: if is_steady { STEADY_ROUND } else { SHORTEST_ROUND },
+            shortest: self.shortest_round(),
         };
-        let round =
-            if self.awaits_cut() { self.last_round } else { self.round.figures(scale, self.at) };
-        let mut judge = Judge {
-            finding: Finding { was_cut: self.is_cut(), ..Finding::default() },
-            seats: self,
-            round,
+        let round = if awaits_cut { self.last_round } else { self.round.figures(scale, self.at) };
+        let finding = Finding {
+            is_late: round.is_late() && round.typical_stretch > LATE,
+            was_cut: self.is_cut(),
+            ..Finding::default()
         };
-        let next = judge.decide()?;
-        let finding =
-            Finding { is_late: round.is_late() && round.typical_stretch > LATE, ..judge.finding };
+        let mut judge = Judge { seats: self, round, finding, was_measured: false };
+        let next = if awaits_cut { judge.cut(round) } else { judge.decide()? };
+        if let Some(stint) = judge.stint().filter(|_| !awaits_cut) {
+            judge.finding.fullness = Fullness::Full(stint);
+        }
+        let finding = judge.finding;
         self.was_limited = round.is_limited;
         self.last_round = round.repriced(finding.reprice.unwrap_or(1.0));
         self.enter(next);
@@ -147,7 +169,6 @@ impl Judge<'_> {
         let (seats, round) = (&*self.seats, self.round);
         let is_deserted = seats.setting.is_overloaded && seats.round.is_deserted();
         match seats.phase {
-            _ if seats.awaits_cut() => Some(self.cut(self.round)),
             Phase::Open | Phase::Raised { .. } if is_deserted => {
                 let busy = round.busy.max(seats.busy);
                 Some(self.cut(Figures { busy, ..self.round }))
@@ -170,16 +191,36 @@ impl Judge<'_> {
         }
     }
 
+    /// What the round adds to the measure of Q. A cut keeps the app from doing what it can, so the
+    /// knee that it has found stands in for it.
+    fn stint(&self) -> Option<Stint> {
+        let (seats, round) = (&*self.seats, self.round);
+        let knee = seats.knee.filter(|_| seats.is_priced)?;
+        let was_cut = self.finding.was_cut;
+        let busy = match was_cut {
+            true => knee.busy / self.finding.reprice.unwrap_or(1.0),
+            false => round.busy,
+        };
+        (self.was_measured || round.is_limited && !was_cut).then_some(Stint {
+            seconds: round.seconds,
+            answers: busy * round.seconds / seats.mix.mean,
+            had_queue: round.is_late() && !was_cut,
+        })
+    }
+
     /// No queue makes a call quicker than its price. One round may be chance, so it takes two.
     fn is_overpriced(&self) -> bool {
+        // Short of an overload there are samples, which follow a small change.
+        let bound = if self.seats.setting.keeps_to_knee() { OFF } else { URGENT };
         let is_early =
-            |round: Figures| round.is_complete && round.is_over(1.0 / round.stretch(), OFF);
-        self.seats.setting.is_overloaded && is_early(self.round) && is_early(self.seats.last_round)
+            |round: Figures| round.is_complete && round.is_over(1.0 / round.stretch(), bound);
+        is_early(self.round) && is_early(self.seats.last_round)
     }
 
     fn lower_prices(&mut self) -> Phase {
-        self.reprice(self.round.stretch().max(self.seats.last_round.stretch()));
-        self.seats.busy = self.seats.knee().unwrap_or(self.seats.busy);
+        let factor = self.round.stretch().max(self.seats.last_round.stretch());
+        self.reprice(factor);
+        self.seats.busy = self.seats.knee().unwrap_or(self.seats.busy * factor);
         self.seats.phase
     }
 
@@ -238,6 +279,7 @@ impl Judge<'_> {
                 && round.is_limited
                 && !self.has_fallen(round);
         let is_plain = round.typical_stretch > PLAIN_TYPICAL_STRETCH
+            || seats.setting.written_q.is_some_and(|q| round.load > q * seats.mix.page)
             || round.is_settled
                 && (is_overloaded && round.is_limited
                     || round.is_over(round.stretch(), PLAIN_STRETCH));
@@ -246,12 +288,18 @@ impl Judge<'_> {
         let is_resting = seats.is_resting() && !seats.knee.is_some_and(has_halved);
         // A pod that is late with far more than the others get has their share of a database.
         let has_too_much = seats.fleet_knee > 0.0
+            && seats.setting.keeps_to_knee()
             && round.is_complete
             && round.is_over(round.busy / seats.fleet_knee, URGENT);
         if has_too_much || is_rush && is_plain && (round.is_limited || round.is_complete) {
             // Before it has settled, the answers to the rush have yet to come.
             let busy =
                 if round.is_settled { round.busy } else { round.busy.max(seats.usual.busy()) };
+            let written = seats
+                .written_busy()
+                .filter(|_| !round.is_complete)
+                .map_or(0.0, |busy| FALLEN * busy);
+            let busy = busy.max(written.min(round.load));
             Some(self.full(Figures { busy, ..round }))
         } else if !round.is_limited || is_resting {
             round.is_complete.then_some(Phase::Open)
@@ -360,8 +408,8 @@ impl Judge<'_> {
         const ERROR: f64 = 0.6;
         let round = self.round;
         let is_priced = self.seats.is_priced;
-        let has_enough =
-            self.is_rush(before) && before.is_settled && round.busy > self.seats.usual.work();
+        let is_rush = self.is_rush(before) || self.is_rush(round);
+        let has_enough = is_rush && before.is_settled && round.busy > self.seats.usual.work();
         let was_full = self.seats.knee.is_some() || round.is_over(round.stretch(), PLAIN_STRETCH);
         if is_priced && has_enough && was_full && round.is_limited {
             // It may only have taken more of a database from other pods, so it waits for its next turn.
@@ -370,7 +418,7 @@ impl Judge<'_> {
         let is_sure = round.load > GROWTH * before.load
             && before.error < ERROR
             && slowing > 1.0 / SLOWER
-            && !self.is_rush(before);
+            && !is_rush;
         let mut factor = 1.0;
         if is_sure || !is_priced {
             let earlier = before.likely_stretch();
@@ -406,8 +454,9 @@ impl Judge<'_> {
             }
             return Phase::Open;
         }
-        let busy =
-            before.busy.max(self.seats.usual.load()).max(self.confirmed_knee()).min(before.load);
+        let shown =
+            if self.seats.is_confirmed() { self.confirmed_knee() } else { self.seats.usual.load() };
+        let busy = before.busy.max(shown).min(before.load);
         let share = if self.seats.is_priced { CLEAR } else { DEEP_CUT };
         Phase::Cut { seats: (share * busy).round().max(1.0), before }
     }
@@ -424,7 +473,10 @@ impl Judge<'_> {
             return None;
         }
         let is_mispriced = is_off(OFF) || !self.seats.is_priced;
-        if is_mispriced && round.busy > KEPT * before.busy && round.load > 1.5 {
+        if is_mispriced
+            && (round.busy > KEPT * before.busy || stretch < 1.0 / SLOWER)
+            && round.load > 1.5
+        {
             let factor = stretch.min(1.0);
             self.reprice(factor);
             self.seats.knee = None;
@@ -437,6 +489,7 @@ impl Judge<'_> {
         let factor = if is_mispriced { stretch } else { 1.0 };
         if is_off(SLOWER) {
             self.seats.knee = None;
+            self.finding.has_changed = true;
         }
         self.reprice(factor);
         self.seats.is_priced = true;
@@ -452,8 +505,6 @@ impl Judge<'_> {
     }
 
     fn held(&mut self) -> Option<Phase> {
-        /// An app that is on time at this factor of its knee has outgrown it.
-        const OUTGROWN: f64 = 1.15;
         let (seats, round) = (&*self.seats, self.round);
         let Some(knee) = seats.knee else { return Some(Phase::Open) };
         let is_overloaded = seats.setting.is_overloaded;
@@ -477,7 +528,8 @@ impl Judge<'_> {
             && round.is_late()
             && round.load > LATE * knee.busy
             && !self.has_fallen(round);
-        if self.seats.is_resting() || is_shown {
+        let is_as_written = self.seats.written_busy().is_some_and(|written| busy > CLEAR * written);
+        if self.seats.is_resting() || is_shown || is_as_written {
             return Some(Phase::Held);
         }
         self.seats.floor =
@@ -494,11 +546,12 @@ impl Judge<'_> {
         if !round.is_late() {
             return round.is_over(busy / knee.busy, 1.0);
         }
-        let is_open_wide = !seats.setting.is_overloaded
+        let is_open_wide = !seats.setting.keeps_to_knee()
             && (FALLEN * seats.usual.work()..1.2 * knee.busy.max(seats.fleet_knee)).contains(&busy);
         let is_wanted = !knee.is_confirmed
             || knee.error > WELL_KNOWN && !round.is_over(knee.busy / busy, 1.0 / FALLEN);
-        is_open_wide || is_wanted && round.load > 1.1 * knee.busy
+        let has_more = seats.fleet_knee > 0.0 && busy > OUTGROWN * seats.fleet_knee;
+        has_more || is_open_wide || is_wanted && round.load > 1.1 * knee.busy
     }
 
     fn reprice(&mut self, factor: f64) {
@@ -516,9 +569,7 @@ impl Judge<'_> {
         let knee = Knee::measured(self.seats.knee, busy, error);
         self.seats.knee = Some(knee);
         self.seats.busy = knee.busy.max(self.seats.usual.busy());
-        if self.seats.is_priced {
-            self.finding.fullness = Fullness::Full;
-        }
+        self.was_measured = true;
     }
 
     fn note_full(&mut self, busy: f64, error: f64) {

@@ -23,6 +23,8 @@ use crate::fading::fade;
 const GAIN: f64 = 2.0;
 /// In an overload, strangers fill this share of the knee, so that little waits inside the app.
 const HELD: f64 = 0.95;
+/// A small app loses more by a seat too few than by one too many, so its limit is rounded up by this.
+const SPARE: f64 = 0.3;
 /// Under this share of the knee, the app is taken to have no queue.
 const CLEAR: f64 = 0.7;
 /// Seconds for which the most that the app has kept busy is remembered.
@@ -161,12 +163,24 @@ impl Seats {
         match (self.phase, self.knee) {
             (Phase::Raised { .. }, _) => self.floor,
             (Phase::Cut { seats, .. }, _) => seats,
-            (Phase::Held, Some(knee)) if self.setting.is_overloaded || self.sheds => {
-                (HELD * knee.at_most(0.5)).round().max(1.0)
+            (Phase::Held, Some(knee)) if self.keeps_to_knee() => {
+                let busy = knee.at_most(0.5).max(self.fleet_knee.min(GAIN * knee.busy));
+                (HELD * busy + SPARE).round().max(1.0)
             }
             (Phase::Held, Some(knee)) => open_limit(self.fair_share(knee)),
             _ => open_limit(self.busy).max(self.floor),
         }
+    }
+
+    /// A written Q that the app bears out is proof enough that it is full, overload or not.
+    fn keeps_to_knee(&self) -> bool {
+        let is_as_written = self.setting.written_q.is_some() && self.seated_price() > 0.05;
+        self.setting.keeps_to_knee() || self.sheds || is_as_written
+    }
+
+    /// The seats that a written Q would keep busy.
+    fn written_busy(&self) -> Option<f64> {
+        self.setting.written_q.map(|q| q * self.mix.mean)
     }
 
     /// Pods that share a database keep whatever shares they have, unless each moves toward the rest.
@@ -321,7 +335,8 @@ impl Seats {
         self.calm_at = self.at;
         self.usual.note_time(seconds, self.taken.all, turnover);
         self.busy *= fade(seconds, BUSY_MEMORY);
-        if !self.is_priced && self.usual.is_known(turnover) {
+        let is_on_time = self.last_round.is_complete && !self.last_round.is_late();
+        if !self.is_priced && self.usual.is_known(turnover) && is_on_time {
             self.is_priced = true;
             // It was found with prices that could not be trusted.
             self.knee = None;

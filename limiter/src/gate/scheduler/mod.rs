@@ -30,6 +30,8 @@ const PATIENT_LATENCIES: f64 = 6.0;
 const CHANCE_BACKLOG: f64 = 12.0;
 /// With no queue the backlog is inside the app, where regulars cannot pass it.
 const PATIENCE_WITH_NO_QUEUE: f64 = 0.5;
+/// Per second. Waits are worked out from the rate, and an app that answers nothing has none.
+const LEAST_RATE: f64 = 1e-6;
 
 pub(super) struct Scheduler<W> {
     rules: Arc<Rules>,
@@ -106,10 +108,11 @@ impl<W> Scheduler<W> {
     /// Requests that the pod gets through in a second: by its rate, or by its seats if they allow fewer.
     fn rate(&self) -> f64 {
         let by_seats = self.capacity.throughput();
-        match self.paced_rate() {
+        let rate = match self.paced_rate() {
             Some(rate) if self.capacity.ceiling().is_none() => rate,
             rate => rate.into_iter().chain(by_seats).reduce(f64::min).unwrap_or(PAGE_LOAD),
-        }
+        };
+        rate.max(LEAST_RATE)
     }
 
     /// Seconds that a backlog may take to clear. A large page always has its time.
@@ -146,10 +149,12 @@ impl<W> Scheduler<W> {
         let plan = &self.rules.plan;
         let setting = Setting {
             is_overloaded: self.is_overloaded(),
+            has_overloaded_peer: self.load.has_overloaded_peer(now),
             has_waiters: self.queue.len() > 0
                 || plan.mode != Mode::Enforce
                 || !self.queue.pace().has_queue(),
             concurrency: plan.concurrency,
+            written_q: self.written_q(),
             is_enforced: plan.mode == Mode::Enforce,
         };
         self.capacity.tick(setting, now);
