@@ -21,11 +21,11 @@ fn on_each(apps: impl Iterator<Item = App>, case: impl Fn(App, u64) -> (String, 
     assert!(misses.is_empty(), "{misses:#?}");
 }
 
-fn is_measured(world: &World, q: f64) -> (String, bool) {
+fn is_measured(world: &mut World, q: f64) -> (String, bool) {
     is_within(0.15, world, q)
 }
 
-fn is_within(tolerance: f64, world: &World, q: f64) -> (String, bool) {
+fn is_within(tolerance: f64, world: &mut World, q: f64) -> (String, bool) {
     let learned = world.learned();
     let error = (learned.per_pod / q - 1.0).abs();
     let is_good = if world.app.is_sparse() {
@@ -86,7 +86,7 @@ fn the_first_overload_gives_q_within_15_percent() {
         on_each(apps(), |app, seed| {
             let mut world = World::calm(app, seed);
             overload(&mut world, bots);
-            is_measured(&world, app.q)
+            is_measured(&mut world, app.q)
         });
     }
 }
@@ -119,7 +119,7 @@ fn so_does_one_that_was_there_before_the_pod() {
         overload(&mut world, 5.0);
         // Pods that share a database need another probe together.
         world.play(0.3, 5.0, if app.bound == Bound::Database { 16.0 } else { 0.0 });
-        is_measured(&world, app.q)
+        is_measured(&mut world, app.q)
     });
 }
 
@@ -131,7 +131,8 @@ fn a_policy_that_is_applied_in_a_flood_empties_the_apps_queue() {
             world.play(0.3, bots, 5.0);
             world.sim.apply(&json!({})).unwrap();
             world.play(0.3, bots, 90.0);
-            let (after, (q, is_good)) = (world.play(0.3, bots, 30.0), is_measured(&world, app.q));
+            let (after, (q, is_good)) =
+                (world.play(0.3, bots, 30.0), is_measured(&mut world, app.q));
             let latency = after.mean_latency();
             (format!("{bots} {latency:.2} s, {q}"), is_good && latency < 1.0 + 40.0 / app.q)
         });
@@ -214,7 +215,7 @@ fn a_release_that_halves_or_doubles_capacity_is_followed_within_a_minute() {
                 }
                 world.play(users, bots, 60.0);
                 // Users are never held for the app's sake, so with them alone the queue is not steady.
-                is_within(if bots > 0.0 { 0.2 } else { 0.35 }, &world, factor * app.q)
+                is_within(if bots > 0.0 { 0.2 } else { 0.35 }, &mut world, factor * app.q)
             });
         }
     }
@@ -252,7 +253,7 @@ fn an_app_that_is_slow_for_its_own_reasons_does_about_as_well_as_in_bypass_and_q
                     (in_time(&learned) / in_time(&bypass), learned.remove(0).1);
                 let refused = world.play(0.7, 0.0, 20.0).refused;
                 overload(&mut world, 2.0);
-                let (q, is_good) = is_measured(&world, app.q);
+                let (q, is_good) = is_measured(&mut world, app.q);
                 (
                     format!("{speed} {is_known} {share:.2} {refused} {q}"),
                     share >= 0.9 && refused == 0 && is_good,

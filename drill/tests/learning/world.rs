@@ -11,6 +11,8 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use weir_drill::sim::{self, Call, End, Ended, Job, exponential};
 use weir_limiter::Learned;
+use weir_policy::Rate;
+use weir_policy::status::CapacityStatus;
 
 /// Seconds in which an answer is in time.
 const PATIENCE: f64 = 3.0;
@@ -109,13 +111,10 @@ impl World {
         self.retries.extend((0..self.eager_bots).map(begins));
     }
 
-    /// The pods' median.
-    pub(crate) fn learned(&self) -> Learned {
-        let learned = |pod: &sim::Pod| pod.gate.capacity(self.sim.moment());
-        let mut all = Vec::from_iter(self.sim.pods.values().filter_map(learned));
-        all.sort_by(|a, b| a.per_pod.total_cmp(&b.per_pod));
-        let [lower, upper] = [all[(all.len() - 1) / 2], all[all.len() / 2]];
-        Learned { per_pod: (lower.per_pod * upper.per_pod).sqrt(), ..upper }
+    /// As status shows it.
+    pub(crate) fn learned(&mut self) -> Learned {
+        let CapacityStatus { per_pod, basis, .. } = self.sim.status().capacity.unwrap();
+        Learned { per_pod: per_pod.parse::<Rate>().unwrap().per_second(), basis, when_full: None }
     }
 
     /// `users` and `bots` are multiples of the Q that the app began with.

@@ -51,7 +51,7 @@ fn a_botnet_that_keeps_cookies_on_8_pods() {
 
 #[test]
 fn real_browsers() {
-    check("headless", |setup| setup, &Options { runs: 4, ..Options::default() });
+    check("headless", |setup| setup, &Options { runs: 12, ..Options::default() });
 }
 
 #[test]

@@ -9,6 +9,8 @@ use crate::fading::Fading;
 /// Seconds that the mean is over, and that of the stints with a queue, which are few.
 const MEMORY: f64 = 15.0;
 const MEMORY_WITH_QUEUE: f64 = 30.0;
+/// With so many answers, those stints are half believed.
+const DOUBT: f64 = 8.0;
 
 /// A time in which more was asked of the app than it got.
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +54,9 @@ impl Meter {
     }
 
     pub(super) fn q(&self, now: Moment) -> Option<f64> {
-        let with_queue = self.with_queue.rate(MEMORY_WITH_QUEUE, now);
-        Some(self.all.rate(MEMORY, now)?.max(with_queue.unwrap_or_default()))
+        let all = self.all.rate(MEMORY, now)?;
+        let more = self.with_queue.rate(MEMORY_WITH_QUEUE, now).map_or(0.0, |rate| rate - all);
+        let answers = self.with_queue.answers.sum(MEMORY_WITH_QUEUE, now);
+        Some(all + more.max(0.0) * answers / (answers + DOUBT))
     }
 }

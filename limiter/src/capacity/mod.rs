@@ -216,7 +216,9 @@ impl Capacity {
         if before == 0.0 {
             self.moved_at = now;
         }
-        let entry = self.routes.begin(keys, self.seats.wants_sample(), now);
+        let sampled = self.routes.route(keys).filter(|route| route.samples > 0.0);
+        let weight = self.seats.sample_weight(sampled.map(|route| route.answers));
+        let entry = self.routes.begin(keys, weight, now);
         self.seats.note_begin(quote.work_seconds(), self.routes.taken());
         let standing = (self.taken() > before).then_some(standing);
         standing.into_iter().for_each(|it| self.holders.add(it));
@@ -231,7 +233,7 @@ impl Capacity {
 
     pub(crate) fn end(&mut self, seat: Seat, exit: Exit, now: Moment) {
         let time = now.seconds_since(seat.began).max(QUICKEST);
-        let price = self.routes.route(seat.entry.keys).and_then(|route| route.price(now));
+        let price = self.routes.route(seat.entry.keys).and_then(|route| route.price_in_rounds(now));
         let left = price.unwrap_or(self.latency()) - time;
         if exit == Exit::Unseen && left > 0.0 {
             let at = now + Duration::from_secs_f64(left);
@@ -254,7 +256,7 @@ impl Capacity {
                 price,
                 time,
                 share: ended.share,
-                is_sample: seat.entry.is_sample,
+                is_sample: seat.entry.weight > 0.0,
             });
         }
         self.seats.note_freed(seat.began, self.routes.taken());

@@ -17,11 +17,12 @@ pub(super) const LONG: f64 = 2.0;
 /// Its price is by Little's law: all the time that its samples were in flight, over their answers.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Route {
-    /// Sums over its samples, as of `at`.
+    /// Sums over its samples, each by its weight, as of `at`.
     seconds: f64,
     pub(super) samples: f64,
     pub(super) answers: f64,
     open_samples: u32,
+    open_weight: f64,
     pub(super) at: Moment,
     /// All its calls so far.
     pub(super) seen: u32,
@@ -42,13 +43,18 @@ pub(super) struct Route {
 
 impl Route {
     fn seconds(&self, now: Moment) -> f64 {
-        self.seconds + f64::from(self.open_samples) * now.seconds_since(self.at)
+        self.seconds + self.open_weight * now.seconds_since(self.at)
     }
 
     /// `None` until it has been answered. Calls that are dropped with no answer can at most double it.
     pub(super) fn price(&self, now: Moment) -> Option<f64> {
         (self.answers > 0.0)
             .then(|| (self.seconds(now) / self.answers.max(self.samples / 2.0)).max(QUICKEST))
+    }
+
+    /// Rounds follow prices only at each survey, so their answers count at the price of the last.
+    pub(super) fn price_in_rounds(&self, now: Moment) -> Option<f64> {
+        self.surveyed_price.or_else(|| self.price(now))
     }
 
     /// Its calls stay, and none has ever ended.
@@ -81,13 +87,15 @@ impl Route {
         self
     }
 
-    pub(super) fn begin_sample(&mut self) {
+    pub(super) fn begin_sample(&mut self, weight: f64) {
+        self.open_weight += weight;
         self.open_samples += 1;
-        self.samples += 1.0;
+        self.samples += weight;
     }
 
-    pub(super) fn end_sample(&mut self, is_answered: bool) {
+    pub(super) fn end_sample(&mut self, weight: f64, is_answered: bool) {
         self.open_samples = self.open_samples.saturating_sub(1);
+        self.open_weight = if self.open_samples > 0 { self.open_weight - weight } else { 0.0 };
         if !is_answered {
             return;
         }
@@ -97,11 +105,14 @@ impl Route {
             self.samples *= kept;
             self.answers *= kept;
         }
-        self.answers += 1.0;
+        self.answers += weight;
     }
 
+    /// The factor is of [`Self::price_in_rounds`].
     pub(super) fn reprice(&mut self, factor: f64) {
-        self.seconds *= factor;
+        let drift =
+            self.price(self.at).zip(self.surveyed_price).map_or(1.0, |(new, old)| new / old);
+        self.seconds *= factor / drift;
         self.surveyed_price = self.surveyed_price.map(|price| price * factor);
     }
 

@@ -26,7 +26,8 @@ pub(super) struct Entry {
     pub(super) keys: RouteKeys,
     /// The route among whose calls in flight it counts.
     counted_under: u64,
-    pub(super) is_sample: bool,
+    /// As a sample of its route's price. 0 for a call that is none.
+    pub(super) weight: f64,
     is_unseen: bool,
 }
 
@@ -78,23 +79,22 @@ impl Routes {
         self.table.entry(key, worth).update(now)
     }
 
-    /// A route's first call is a sample even where it may wait inside the app.
-    pub(super) fn begin(&mut self, keys: RouteKeys, wants_sample: bool, now: Moment) -> Entry {
+    pub(super) fn begin(&mut self, keys: RouteKeys, weight: f64, now: Moment) -> Entry {
         let guide = self.guide(keys);
         let entry = Entry {
             keys,
             counted_under: guide.map_or(keys.coarsest(), |(key, _)| key),
-            is_sample: wants_sample || guide.is_none_or(|(_, route)| route.samples == 0.0),
+            weight,
             is_unseen: guide.is_none(),
         };
         if entry.is_unseen {
-            self.entry(UNSEEN, now).begin_sample();
+            self.entry(UNSEEN, now).begin_sample(weight);
         }
         for key in keys.distinct() {
             let route = self.entry(key, now);
             route.seen = route.seen.saturating_add(1);
-            if entry.is_sample {
-                route.begin_sample();
+            if weight > 0.0 {
+                route.begin_sample(weight);
             }
         }
         self.change(entry.counted_under, |route| route.in_flight += 1);
@@ -118,9 +118,9 @@ impl Routes {
             .keys
             .distinct()
             .chain(entry.is_unseen.then_some(UNSEEN))
-            .filter(|_| entry.is_sample)
+            .filter(|_| entry.weight > 0.0)
         {
-            self.change(key, |route| route.update(now).end_sample(stretch.is_some()));
+            self.change(key, |route| route.update(now).end_sample(entry.weight, stretch.is_some()));
         }
         let mut has_withdrawn_call = false;
         let before = self.change(entry.counted_under, |route| {

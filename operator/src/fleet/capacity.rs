@@ -42,6 +42,18 @@ fn median(mut rates: Vec<f64>) -> Option<f64> {
     Some(if rates.len() > 2 { (rates[(rates.len() - 1) / 2] * upper).sqrt() } else { upper })
 }
 
+/// No one pod can add much to it.
+fn capped_mean(rates: &[f64]) -> Option<f64> {
+    let most = 3.0 * median(rates.into())?;
+    Some(rates.iter().map(|rate| rate.min(most)).sum::<f64>() / rates.len() as f64)
+}
+
+/// Where full pods share a database and one has most of it, the median is far under a fair share.
+fn fair_share(opinions: &[Learned]) -> Option<f64> {
+    let rates = opinions.iter().map(|it| it.when_full.map(|_| it.per_pod));
+    capped_mean(&rates.collect::<Option<Vec<_>>>()?)
+}
+
 impl Consensus {
     pub(super) fn measured(&self) -> Option<f64> {
         self.q.filter(|(_, basis)| *basis == Basis::Measured).map(|(q, _)| q)
@@ -68,7 +80,8 @@ impl Consensus {
         let new = match 2 * measured.len() >= opinions.len() {
             // Those that have yet to measure it vote for more, so no one pod can set it low.
             true => median(opinions.iter().map(|it| it.in_force()).collect())
-                .map(|q| (q.min(measured.into_iter().fold(0.0, f64::max)), Basis::Measured)),
+                .map(|q| q.min(measured.into_iter().fold(0.0, f64::max)))
+                .map(|q| (q.max(fair_share(opinions).unwrap_or(q)), Basis::Measured)),
             false if 2 * bounds.len() > opinions.len() => {
                 median(bounds).map(|q| (q, Basis::LowerBound))
             }
@@ -96,10 +109,7 @@ impl Consensus {
         if 4 * rates.len() < 3 * pods || now < self.pods.1 + SETTLING {
             return;
         }
-        // No one pod can add much to it.
-        let most = 3.0 * median(rates.clone()).unwrap_or_default();
-        let sum: f64 = rates.iter().map(|rate| rate.min(most)).sum();
-        self.sums.push(sum * pods as f64 / rates.len() as f64);
+        self.sums.extend(capped_mean(&rates).map(|mean| mean * pods as f64));
         if self.sums.len() < SUMS {
             return;
         }

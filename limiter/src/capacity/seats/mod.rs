@@ -25,6 +25,8 @@ const GAIN: f64 = 2.0;
 const HELD: f64 = 0.95;
 /// A small app loses more by a seat too few than by one too many, so its limit is rounded up by this.
 const SPARE: f64 = 0.3;
+/// Seconds. Regulars feel a queue inside the app where its calls take longer than this.
+const FELT: f64 = 0.05;
 /// Under this share of the knee, the app is taken to have no queue.
 const CLEAR: f64 = 0.7;
 /// Seconds for which the most that the app has kept busy is remembered.
@@ -44,6 +46,8 @@ const FIRST_SILENCE: f64 = 0.4;
 /// Until there are so many samples, a calm call is one up to this factor of the usual load.
 const EARLY_SAMPLES: f64 = 100.0;
 const EARLY_LOAD: f64 = 1.5;
+/// In an overload, a price takes no more samples than this, and more where times vary.
+const ENOUGH_SAMPLES: f64 = 16.0;
 /// Seconds with every seat taken and no answer, beyond two turnovers, that double the limit.
 const STALL: f64 = 1.0;
 /// Some held seats are kept for regulars, so strangers wait once this share is taken.
@@ -174,7 +178,7 @@ impl Seats {
 
     /// A written Q that the app bears out is proof enough that it is full, overload or not.
     fn keeps_to_knee(&self) -> bool {
-        let is_as_written = self.setting.written_q.is_some() && self.seated_price() > 0.05;
+        let is_as_written = self.setting.written_q.is_some() && self.seated_price() > FELT;
         self.setting.keeps_to_knee() || self.sheds || is_as_written
     }
 
@@ -278,15 +282,25 @@ impl Seats {
             && self.spread.samples < FIRST_SAMPLES
     }
 
-    /// Whether the time of a call that begins now will tell its route's price.
-    pub(super) fn wants_sample(&self) -> bool {
-        let is_early = self.is_calm() && self.spread.samples < EARLY_SAMPLES;
+    /// How far the time of a call that begins now will tell its route's price. `answers` are those
+    /// that the price has so far, and `None` for a route that needs a first sample at any load.
+    pub(super) fn sample_weight(&self, answers: Option<f64>) -> f64 {
         let clear = match self.knee {
             Some(knee) => (CLEAR * knee.busy).round(),
-            None if is_early => EARLY_LOAD * self.usual.load(),
+            None if self.is_calm() && self.spread.samples < EARLY_SAMPLES => {
+                EARLY_LOAD * self.usual.load()
+            }
             None => self.usual.load(),
         };
-        self.taken.all < clear.max(1.0) || self.is_starting()
+        // Other pods may fill a shared database while this one has few calls in it.
+        let is_contended = self.setting.keeps_to_knee() && self.was_limited;
+        let is_wanted = |answers: f64| {
+            (self.taken.all < clear.max(1.0) || self.is_starting())
+                && (!is_contended || answers < ENOUGH_SAMPLES * (1.0 + self.variance()))
+        };
+        let clear = (EARLY_LOAD * self.usual.load()).max(CLEAR * self.knee().unwrap_or(0.0));
+        let weight = ((clear.max(1.0) + 1.0) / (self.taken.all + 2.0)).min(1.0).powi(2);
+        if answers.is_none_or(is_wanted) { weight } else { 0.0 }
     }
 
     pub(super) fn variance(&self) -> f64 {
@@ -481,7 +495,12 @@ impl Seats {
         self.fleet_knee *= factor;
         self.begun_squares *= factor;
         self.last_round = self.last_round.repriced(factor);
-        self.knee.iter_mut().for_each(|knee| knee.busy *= factor);
+        // Once a flood has gone, prices move for its absence, and not for a queue that was in them.
+        let has_gone = self.setting.is_overloaded
+            && self.is_held()
+            && !self.last_round.is_limited
+            && self.last_round.is_complete;
+        self.knee.iter_mut().filter(|_| !has_gone).for_each(|knee| knee.busy *= factor);
     }
 
     pub(super) fn adopt_knee(&mut self, busy: f64) {

@@ -1,0 +1,75 @@
+//! The experiment with fewer seats, which empties the app's queue to find its prices.
+
+use super::{Judge, OFF, SLOWER};
+use crate::capacity::seats::round::Figures;
+use crate::capacity::seats::{CLEAR, Phase};
+
+/// Each cut keeps this share of the seats, while the app may have a long queue.
+const DEEP_CUT: f64 = 0.4;
+/// A cut that keeps this share of the throughput may have left a queue.
+const KEPT: f64 = 0.85;
+
+impl Judge<'_> {
+    /// A cut costs throughput, so short of an overload the limit only goes back to where it was.
+    pub(super) fn cut(&mut self, before: Figures) -> Phase {
+        let setting = self.seats.setting;
+        if !setting.is_overloaded || !setting.can_cut() {
+            self.note_full(before.busy, before.error);
+            if let Phase::Raised { before, .. } = self.seats.phase {
+                self.seats.floor = before.load;
+            }
+            return Phase::Open;
+        }
+        let shown =
+            if self.seats.is_confirmed() { self.confirmed_knee() } else { self.seats.usual.load() };
+        let busy = before.busy.max(shown).min(before.load);
+        let share = if self.seats.is_priced { CLEAR } else { DEEP_CUT };
+        Phase::Cut { seats: (share * busy).round().max(1.0), before }
+    }
+
+    pub(super) fn after_cut(&mut self, before: Figures) -> Option<Phase> {
+        /// A round that is not complete is believed with at most this error. Quick calls end first.
+        const EARLY_RISE: f64 = 0.15;
+        const EARLY_FALL: f64 = 0.35;
+        let round = self.round;
+        let stretch = round.stretch();
+        let is_off = |bound| round.is_over(stretch.max(1.0 / stretch), bound);
+        let most_error = if stretch < 1.0 { EARLY_FALL } else { EARLY_RISE };
+        if !(round.is_complete || is_off(SLOWER) && round.error < most_error) {
+            return None;
+        }
+        let is_mispriced = is_off(OFF) || !self.seats.is_priced;
+        if is_mispriced
+            && (round.busy > KEPT * before.busy || stretch < 1.0 / SLOWER)
+            && round.load > 1.5
+        {
+            let factor = stretch.min(1.0);
+            self.reprice(factor);
+            self.seats.knee = None;
+            self.seats.busy = round.busy * factor;
+            return Some(Phase::Cut {
+                seats: (DEEP_CUT * round.load).round().max(1.0),
+                before: round.repriced(factor),
+            });
+        }
+        let factor = if is_mispriced { stretch } else { 1.0 };
+        if is_off(SLOWER) {
+            self.seats.knee = None;
+            self.finding.has_changed = true;
+        }
+        self.reprice(factor);
+        self.seats.is_priced = true;
+        let had_queue = before.is_late() || before.stretch() > 1.2 * stretch;
+        if had_queue || self.seats.knee.is_none() {
+            self.measure(before.repriced(factor).most_busy().max(round.load), before.error);
+        }
+        // A cut that nobody waited for has not tested the knee.
+        if round.is_limited {
+            self.note_tested();
+        }
+        let knee = self.seats.knee().unwrap_or_default();
+        self.seats.usual.lower_to(knee);
+        self.seats.busy = knee;
+        Some(Phase::Held)
+    }
+}

@@ -1,0 +1,124 @@
+//! The experiment with more seats, which tells a full app from a slow one.
+
+use super::{FALLEN, Judge, PLAIN_STRETCH, SLOWER};
+use crate::Moment;
+use crate::capacity::seats::round::{Figures, LATE};
+use crate::capacity::seats::{GAIN, Phase};
+
+/// The same for an app whose prices are not known, where it takes more to be sure.
+const SLOWER_UNPRICED: f64 = 1.5;
+/// An experiment aims at so many times the seats that the demand needs. It multiplies them by at
+/// most so much at first, and by so much once the app has shown room.
+const HEADROOM: f64 = 1.5;
+const FIRST_RAISE: f64 = 4.0;
+const LATER_RAISE: f64 = 8.0;
+/// An app that has shown no more than this may have one worker.
+const FEW_SEATS: f64 = 16.0;
+/// Seconds for which raised seats wait for the load to fill them.
+const RAISED_FOR: f64 = 8.0;
+
+impl Judge<'_> {
+    /// A slow app gets the seats for its usual throughput, and a new one those for all that comes.
+    pub(super) fn raise(&mut self, before: Figures) -> Phase {
+        let is_rush = self.seats.is_rush(before);
+        let seats = &mut *self.seats;
+        let (needed, least) = match seats.is_priced {
+            // The rush may be of calls that only look cheap, and more of those would cost users dear.
+            true if is_rush => (0.0, GAIN),
+            true => (seats.usual.work() * before.likely_stretch(), GAIN),
+            // Its first rounds have few answers, so it takes a larger step to show anything.
+            false => (before.demand * before.stretch(), GAIN + 1.0),
+        };
+        let most = match seats.phase {
+            // A small app that is full would take seconds to work off any more.
+            _ if before.load < FEW_SEATS && !seats.is_priced => least,
+            Phase::Raised { .. } => LATER_RAISE,
+            _ => FIRST_RAISE,
+        };
+        let gain = (HEADROOM * needed / before.load).max(least).min(most);
+        seats.floor = gain * before.load.max(seats.limit());
+        Phase::Raised { before, since: seats.at }
+    }
+
+    pub(super) fn raised(&mut self, before: Figures, since: Moment) -> Option<Phase> {
+        let (seats, round) = (&*self.seats, self.round);
+        let growth = round.load / before.load;
+        let of_typical = round.typical_stretch / before.typical_stretch;
+        let of_mean = round.stretch() / before.likely_stretch();
+        // A new pod's slow calls are still coming in, and they raise the mean with no queue at all.
+        let is_new = !seats.is_priced && seats.knee.is_none();
+        let slowing = if is_new { of_mean.min(of_typical) } else { of_mean.max(of_typical) };
+        let is_late = round.is_late() || !seats.is_priced;
+        let is_slower = is_late
+            && growth > 1.3
+            && match (seats.is_priced, round.is_limited) {
+                (true, true) => slowing > growth.sqrt().clamp(LATE, SLOWER),
+                (true, false) => slowing > SLOWER,
+                (false, _) => round.is_over(slowing, SLOWER_UNPRICED),
+            };
+        let is_overdue = seats.is_overdue() && (round.is_silent || of_typical > SLOWER);
+        let is_readable = round.is_telling && !seats.round.is_settling;
+        let is_plain = |bound| round.is_limited && round.is_over(slowing, bound);
+        // The first measurement is worth a hurry, and a good one needs only to be borne out.
+        let is_enough = round.is_complete
+            || seats.knee.is_none()
+                && is_plain(if seats.is_priced { SLOWER.max(growth.sqrt()) } else { SLOWER });
+        let is_borne_out = seats.is_well_measured()
+            && is_plain(SLOWER)
+            && !self.has_fallen(round)
+            && FALLEN * round.busy < self.confirmed_knee();
+        if is_readable && is_slower && is_borne_out && !round.is_complete {
+            self.note_tested();
+            Some(Phase::Held)
+        } else if is_overdue || is_readable && is_slower && is_enough {
+            // A full app answers as much at any load, whatever a short round says.
+            let busy = round.busy.max(FALLEN * before.most_busy()).min(round.load);
+            Some(self.full(Figures { busy, ..round }))
+        } else if is_readable
+            && round.is_settled
+            && !seats.is_priced
+            && !round.is_limited
+            && growth < SLOWER
+        {
+            Some(Phase::Open)
+        } else if !is_readable || !round.is_complete {
+            None
+        } else if !is_late {
+            self.on_time()
+        } else if growth > SLOWER || round.is_limited {
+            Some(self.no_slower(before, slowing))
+        } else {
+            Some(if seats.at.seconds_since(since) < RAISED_FOR { seats.phase } else { Phase::Open })
+        }
+    }
+
+    /// The app is late, and as late with more seats as it was `before`.
+    fn no_slower(&mut self, before: Figures, slowing: f64) -> Phase {
+        /// What it takes to be sure that the app is slow: growth of the load, and precision before.
+        const GROWTH: f64 = 1.8;
+        const ERROR: f64 = 0.6;
+        let round = self.round;
+        let is_priced = self.seats.is_priced;
+        let is_rush = self.seats.is_rush(before) || self.seats.is_rush(round);
+        let has_enough = is_rush && before.is_settled && round.busy > self.seats.usual.work();
+        let was_full = self.seats.knee.is_some() || round.is_over(round.stretch(), PLAIN_STRETCH);
+        if is_priced && has_enough && was_full && round.is_limited {
+            // It may only have taken more of a database from other pods, so it waits for its next turn.
+            return self.hold(round);
+        }
+        let is_sure = round.load > GROWTH * before.load
+            && before.error < ERROR
+            && slowing > 1.0 / SLOWER
+            && !is_rush;
+        let mut factor = 1.0;
+        if is_sure || !is_priced {
+            let earlier = before.likely_stretch();
+            factor = round.stretch().min(if is_priced { earlier } else { 3.0 * earlier }).max(1.0);
+            self.note_room();
+            self.reprice(factor);
+        }
+        let round = round.repriced(factor);
+        self.seats.busy = self.seats.busy.max(round.most_busy());
+        if round.is_limited { self.raise(round) } else { Phase::Open }
+    }
+}
