@@ -91,6 +91,11 @@ impl Load {
         self.arrivals.add(1.0, self.memory, now);
     }
 
+    /// In a second.
+    pub(crate) fn arrivals(&self, now: Moment) -> f64 {
+        self.arrivals.sum(self.memory, now) / self.memory
+    }
+
     fn is_heavy(&self, losses: f64, now: Moment) -> bool {
         losses >= LOST_SHARE * self.arrivals.sum(self.memory, now)
     }

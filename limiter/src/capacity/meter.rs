@@ -9,8 +9,8 @@ use crate::fading::Fading;
 /// Seconds that the mean is over, and that of the stints with a queue, which are few.
 const MEMORY: f64 = 15.0;
 const MEMORY_WITH_QUEUE: f64 = 30.0;
-/// With so many answers, those stints are half believed.
-const DOUBT: f64 = 8.0;
+/// Those stints are half believed once they have so many answers, and so many seconds.
+const DOUBT: (f64, f64) = (8.0, 0.25);
 
 /// A time in which more was asked of the app than it got.
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +56,9 @@ impl Meter {
     pub(super) fn q(&self, now: Moment) -> Option<f64> {
         let all = self.all.rate(MEMORY, now)?;
         let more = self.with_queue.rate(MEMORY_WITH_QUEUE, now).map_or(0.0, |rate| rate - all);
-        let answers = self.with_queue.answers.sum(MEMORY_WITH_QUEUE, now);
-        Some(all + more.max(0.0) * answers / (answers + DOUBT))
+        let belief =
+            |sum: Fading, doubt: f64| 1.0 / (1.0 + doubt / sum.sum(MEMORY_WITH_QUEUE, now));
+        let Mean { answers, seconds } = self.with_queue;
+        Some(all + more.max(0.0) * belief(answers, DOUBT.0).min(belief(seconds, DOUBT.1)))
     }
 }

@@ -6,6 +6,8 @@ use weir_limiter::{Basis, Learned, Moment};
 
 /// Q moves in steps of at least this, so that status is steady.
 const STEP: f64 = 1.05;
+/// Reviews that the pods' share is the mean of.
+const SHARES: f64 = 4.0;
 /// Pods must have grown by this factor, and have added under this share of what they should.
 const GROWN: f64 = 1.25;
 const USELESS: f64 = 0.3;
@@ -26,6 +28,8 @@ pub(super) struct Total {
 #[derive(Debug, Default)]
 pub(super) struct Consensus {
     pub(super) q: Option<(f64, Basis)>,
+    /// What full pods answer, on average. Where one has most of a shared database, the median is less.
+    share: Option<f64>,
     /// More pods than this have added nothing, as where they share a database.
     ceiling: Option<(Total, Moment)>,
     last_total: Option<Total>,
@@ -48,12 +52,6 @@ fn capped_mean(rates: &[f64]) -> Option<f64> {
     Some(rates.iter().map(|rate| rate.min(most)).sum::<f64>() / rates.len() as f64)
 }
 
-/// Where full pods share a database and one has most of it, the median is far under a fair share.
-fn fair_share(opinions: &[Learned]) -> Option<f64> {
-    let rates = opinions.iter().map(|it| it.when_full.map(|_| it.per_pod));
-    capped_mean(&rates.collect::<Option<Vec<_>>>()?)
-}
-
 impl Consensus {
     pub(super) fn measured(&self) -> Option<f64> {
         self.q.filter(|(_, basis)| *basis == Basis::Measured).map(|(q, _)| q)
@@ -66,9 +64,17 @@ impl Consensus {
     /// `opinions` are those of the pods that serve. Says whether anything has changed.
     pub(super) fn review(&mut self, opinions: &[Learned], now: Moment) -> bool {
         let before = (self.q, self.ceiling());
+        self.note_share(opinions);
         self.agree(opinions);
         self.add_up(opinions, now);
         before != (self.q, self.ceiling())
+    }
+
+    fn note_share(&mut self, opinions: &[Learned]) {
+        let rates = Vec::from_iter(opinions.iter().map(|it| it.when_full.unwrap_or(it.per_pod)));
+        let full = opinions.iter().filter(|it| it.when_full.is_some()).count();
+        let share = capped_mean(&rates).filter(|_| 4 * full >= 3 * rates.len());
+        self.share = share.map(|new| self.share.map_or(new, |old| old + (new - old) / SHARES));
     }
 
     fn agree(&mut self, opinions: &[Learned]) {
@@ -81,7 +87,7 @@ impl Consensus {
             // Those that have yet to measure it vote for more, so no one pod can set it low.
             true => median(opinions.iter().map(|it| it.in_force()).collect())
                 .map(|q| q.min(measured.into_iter().fold(0.0, f64::max)))
-                .map(|q| (q.max(fair_share(opinions).unwrap_or(q)), Basis::Measured)),
+                .map(|q| (q.max(self.share.unwrap_or(q)), Basis::Measured)),
             false if 2 * bounds.len() > opinions.len() => {
                 median(bounds).map(|q| (q, Basis::LowerBound))
             }

@@ -232,11 +232,21 @@ impl Seats {
     pub(super) fn ceiling(&self) -> Option<f64> {
         /// What one pod has shown may be this far under the truth.
         const DOUBT: f64 = 3.0;
+        /// Seconds without calm that are a sign in themselves, or the time of so many calls.
+        const UNDECIDED: (f64, f64) = (8.0, 12.0);
         let shown = self.most_busy();
         match (self.knee, self.phase) {
             (Some(_), _) => Some(self.fleet_knee.min(DOUBT * shown).max(shown)),
             (None, Phase::Cut { before, .. }) => Some(before.busy),
             (None, Phase::Raised { .. }) if self.is_priced => Some(DOUBT * shown),
+            // Calls that are far dearer than they look can keep every round from showing anything.
+            _ if self.is_priced
+                && self.is_limited
+                && self.at.seconds_since(self.calm_at)
+                    > UNDECIDED.0.max(UNDECIDED.1 * self.mix.seated) =>
+            {
+                Some(DOUBT * shown)
+            }
             _ => None,
         }
     }

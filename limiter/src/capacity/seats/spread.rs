@@ -14,6 +14,7 @@ const LARGEST_VARIANCE: f64 = 6.0;
 pub(super) struct Spread {
     pub(super) samples: f64,
     squared_errors: f64,
+    logs: f64,
 }
 
 impl Spread {
@@ -22,6 +23,12 @@ impl Spread {
         let error = (time / price - 1.0).min(LARGEST_ERROR);
         self.samples = self.samples * kept + 1.0;
         self.squared_errors = self.squared_errors * kept + error.powi(2);
+        self.logs = self.logs * kept + (time / price).ln();
+    }
+
+    /// The typical stretch of calls that meet no queue. It is far under 1 where a few take most time.
+    pub(super) fn typical_stretch(&self) -> f64 {
+        (self.logs / self.samples.max(1.0)).exp().min(1.0)
     }
 
     /// Of a call's time over its route's price.

@@ -131,8 +131,10 @@ impl<W> Scheduler<W> {
         }
         let is_too_long = |requests: f64, rate: f64| requests > self.patience(rate) * rate;
         let cost = self.queue.cost(now);
-        let by_rate =
-            self.paced_rate().is_some_and(|rate| cost > LARGE_PAGE && is_too_long(cost, rate));
+        // Where fewer come than the rate allows, they wait for seats that a new pod has yet to open.
+        let by_rate = self.paced_rate().is_some_and(|rate| {
+            cost > LARGE_PAGE && is_too_long(cost, rate) && self.load.arrivals(now) > rate
+        });
         let work = self.queue.work() + self.capacity.excess();
         let by_seats = self.capacity.ceiling().is_some_and(|rate| {
             // Regulars go first, so the others have only what they leave.

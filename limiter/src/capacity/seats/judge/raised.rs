@@ -102,7 +102,7 @@ impl Judge<'_> {
         let is_rush = self.seats.is_rush(before) || self.seats.is_rush(round);
         let has_enough = is_rush && before.is_settled && round.busy > self.seats.usual.work();
         let was_full = self.seats.knee.is_some() || round.is_over(round.stretch(), PLAIN_STRETCH);
-        if is_priced && has_enough && was_full && round.is_limited {
+        if is_priced && has_enough && was_full && round.is_limited && self.holds_up_all() {
             // It may only have taken more of a database from other pods, so it waits for its next turn.
             return self.hold(round);
         }
