@@ -100,6 +100,13 @@ impl Candidate {
         );
     }
 
+    /// A page that still waits is broken already, and status must not wait for its end to say so.
+    pub(super) fn note_overdue(&mut self, harm: &mut Ledger, now: Moment) {
+        if let Some(need) = self.need.take_if(|need| *need != Need::Call) {
+            harm.note_answer(need, (self.assessment.rung, self.visitor()), None, now);
+        }
+    }
+
     /// Browsers drop requests all the time, so only one who has waited counts as hurt.
     pub(super) fn note_departure(&self, harm: &mut Ledger, now: Moment) {
         let has_waited = self.quote.kind != Kind::Waiting && self.took(now) >= IMPATIENT_SECONDS;

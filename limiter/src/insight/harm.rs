@@ -149,6 +149,8 @@ impl Default for Ledger {
 }
 
 impl Ledger {
+    pub(crate) const PATIENCE: f64 = PATIENCE;
+
     pub(crate) fn totals(&self) -> Harm {
         Harm::from_array(self.counts)
     }

@@ -115,6 +115,7 @@ pub(crate) struct Queue<T> {
     work: u64,
     unusual_work: u64,
     last_ticket: u64,
+    last_overdue: u64,
     slots_taken: u32,
 }
 
@@ -131,6 +132,7 @@ impl<T> Queue<T> {
             work: 0,
             unusual_work: 0,
             last_ticket: 0,
+            last_overdue: 0,
             slots_taken: 0,
         }
     }
@@ -202,6 +204,14 @@ impl<T> Queue<T> {
             .first_key_value()
             .map(|(_, first)| now.since(first.arrived))
             .unwrap_or_default()
+    }
+
+    /// The next that has waited for so many seconds. Each is given once.
+    pub(crate) fn next_overdue(&mut self, seconds: f64, now: Moment) -> Option<&mut T> {
+        let next = self.waiting.range_mut(Ticket(self.last_overdue + 1)..).next();
+        let (ticket, one) = next.filter(|(_, one)| now.seconds_since(one.arrived) > seconds)?;
+        self.last_overdue = ticket.0;
+        Some(&mut one.item)
     }
 
     pub(crate) fn has_no_slot(&self) -> bool {

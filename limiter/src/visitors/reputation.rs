@@ -25,7 +25,7 @@ const COOKIE_PAGES: f64 = 48.0;
 /// A cookie has `history` so many seconds after a page, while it is no more than so many pages
 /// ahead of a person's pace.
 const READS_FOR: Range<f64> = 2.0..240.0;
-const PACED_PAGES: f64 = 1.9;
+const PACED_PAGES: f64 = 2.0;
 /// Ranks are logarithms of demand, in these steps. Demand within one step is a tie.
 const RANK_STEPS: f64 = 8.0;
 

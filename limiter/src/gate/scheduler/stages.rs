@@ -8,7 +8,7 @@ use crate::capacity::Capacity;
 use crate::class::{Class, Need, Position, Rung};
 use crate::gate::rules::{Receipt, Rules};
 use crate::gate::verdict::{Candidate, Outcome, Visit};
-use crate::insight::Example;
+use crate::insight::{Example, Ledger};
 use crate::limits::refusal::{Refusal, Refuser};
 use crate::plan::{LONGEST_WAIT, Mode};
 use crate::queue::{Claim, Conditions, Exit, Offer, Queue, Ticket};
@@ -255,6 +255,9 @@ impl<W> Scheduler<W> {
         now: Moment,
         mut resume: impl FnMut(W, Tag, Outcome),
     ) -> Option<Moment> {
+        while let Some((_, pending)) = self.queue.next_overdue(Ledger::PATIENCE, now) {
+            pending.visit.candidate.iter_mut().for_each(|it| it.note_overdue(&mut self.harm, now));
+        }
         loop {
             self.tick(now);
             let exit = self.evicted.pop().map(Ok).or_else(|| {
