@@ -505,12 +505,15 @@ impl Seats {
         self.fleet_knee *= factor;
         self.begun_squares *= factor;
         self.last_round = self.last_round.repriced(factor);
-        // Once a flood has gone, prices move for its absence, and not for a queue that was in them.
-        let has_gone = self.setting.is_overloaded
-            && self.is_held()
+        self.knee.iter_mut().for_each(|knee| knee.busy *= factor);
+        // Prices that fall once a flood has gone were of its calls, and so was the knee.
+        if self.is_held()
+            && self.last_round.is_complete
             && !self.last_round.is_limited
-            && self.last_round.is_complete;
-        self.knee.iter_mut().filter(|_| !has_gone).for_each(|knee| knee.busy *= factor);
+            && factor < CLEAR
+        {
+            self.knee = None;
+        }
     }
 
     pub(super) fn adopt_knee(&mut self, busy: f64) {

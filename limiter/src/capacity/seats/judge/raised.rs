@@ -1,6 +1,6 @@
 //! The experiment with more seats, which tells a full app from a slow one.
 
-use super::{FALLEN, Judge, PLAIN_STRETCH, SLOWER};
+use super::{FALLEN, Judge, OFF, PLAIN_STRETCH, SLOWER};
 use crate::Moment;
 use crate::capacity::seats::round::{Figures, LATE};
 use crate::capacity::seats::{GAIN, Phase};
@@ -106,9 +106,11 @@ impl Judge<'_> {
             // It may only have taken more of a database from other pods, so it waits for its next turn.
             return self.hold(round);
         }
+        // On a shared database, one pod's raise slows its answers only a little.
         let is_sure = round.load > GROWTH * before.load
             && before.error < ERROR
             && slowing > 1.0 / SLOWER
+            && (!self.seats.is_confirmed() || slowing < OFF)
             && !is_rush;
         let mut factor = 1.0;
         if is_sure || !is_priced {
