@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 use url::{Position, Url};
-use weir_limiter::Head;
+use weir_limiter::{Checker, Head};
 use weir_protocol::bootstrap::{Check, Probe};
 
 use crate::connection::Dial;
@@ -29,8 +29,6 @@ const RESULT_LIFETIME: Duration = Duration::from_millis(500);
 /// As the kubelet.
 const MAX_REDIRECTS: usize = 10;
 const MAX_BODY_BYTES: usize = 10 << 10;
-/// How the kubelet and load balancers that copy its probe begin their `User-Agent`.
-const CHECKERS: [&str; 2] = ["kube-probe/", "GoogleHC/"];
 
 type Health = Result<(), String>;
 type Checked = (Instant, Health);
@@ -65,7 +63,7 @@ impl Prober {
     pub(crate) fn is_asked(&self, head: Head, agent: Option<&[u8]>) -> bool {
         let Check::Http { headers, .. } = &self.probe.check else { return false };
         let is_checker = |agent: &[u8]| {
-            CHECKERS.iter().any(|name| agent.starts_with(name.as_bytes()))
+            Checker::of(agent) == Some(Checker::Probe)
                 || headers.iter().any(|(name, own)| {
                     name.eq_ignore_ascii_case("user-agent") && own.as_bytes() == agent
                 })

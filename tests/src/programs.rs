@@ -107,11 +107,15 @@ impl Listening {
     }
 
     pub fn sidecar(spec: &str, app: SocketAddr, folder: &Path) -> Self {
-        let (file, address) = (policy_file(spec, folder), free_address());
-        let mut command = program("weir-sidecar");
-        command.arg("--policy").arg(file).args(["--log-level", "error"]);
+        Self::sidecar_by(&mut program("weir-sidecar"), spec, app, folder)
+    }
+
+    /// `command` names the program, and any further flags.
+    pub fn sidecar_by(command: &mut Command, spec: &str, app: SocketAddr, folder: &Path) -> Self {
+        let address = free_address();
+        command.arg("--policy").arg(policy_file(spec, folder)).arg("--log-level=error");
         Self::start(
-            command.args(["--listen", &address.to_string(), "--upstream", &app.to_string()]),
+            command.args([format!("--listen={address}"), format!("--upstream={app}")]),
             address,
         )
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
+use weir_limiter::is_id;
 
 use super::Entry;
 use crate::url;
@@ -18,7 +19,6 @@ const ASSET_EXTENSIONS: [&str; 18] = [
 const ROBOT_WORDS: [&str; 5] = ["bot", "crawl", "spider", "slurp", "http"];
 /// When there are more, the rare ones are forgotten.
 const MAX_ROUTES: usize = 1 << 13;
-const MAX_SEGMENT_BYTES: usize = 48;
 
 /// The routes whose requests are assets, though their names do not say so.
 #[derive(Default)]
@@ -37,14 +37,9 @@ pub struct Trail(Option<Duration>);
 
 /// The first two segments of the path, with ids folded.
 pub fn route(target: &str) -> String {
-    let segments = url::path(target).split('/').skip(1).take(2).enumerate();
-    let is_id = |index, text: &str| {
-        text.len() > MAX_SEGMENT_BYTES || index > 0 && text.bytes().any(|it| it.is_ascii_digit())
-    };
+    let segments = url::path(target).split('/').skip(1).take(2);
     let mut route = String::with_capacity(32);
-    route.extend(
-        segments.flat_map(|(index, text)| ["/", if is_id(index, text) { "*" } else { text }]),
-    );
+    route.extend(segments.flat_map(|text| ["/", if is_id(text.as_bytes()) { "*" } else { text }]));
     route
 }
 

@@ -2,7 +2,7 @@
 
 use std::hash::Hasher;
 
-use crate::request::Request;
+use crate::request::{Request, is_id};
 use crate::{Seed, Tag};
 
 const MAX_SEGMENTS: usize = 6;
@@ -22,9 +22,7 @@ impl RouteKeys {
         hasher.write(request.head.method().as_bytes());
         let (root, mut first) = (hasher, None);
         for segment in request.path().split(|byte| *byte == b'/').skip(1).take(MAX_SEGMENTS) {
-            let digits = segment.iter().filter(|byte| byte.is_ascii_digit()).count();
-            let is_id = digits > 0 && (digits == segment.len() || segment.len() >= 8);
-            hasher.write(if is_id { b"*" } else { segment });
+            hasher.write(if is_id(segment) { b"*" } else { segment });
             hasher.write_u8(b'/');
             first = first.or(Some(hasher));
         }

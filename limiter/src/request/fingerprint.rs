@@ -3,15 +3,30 @@
 
 use std::hash::Hasher;
 
+use http::HeaderName;
+
 use crate::Seed;
 use crate::request::Request;
 use crate::request::head::name_hash;
+use crate::request::key::write_text;
 
 /// Headers that one client sends on some requests only.
 pub(crate) const VARYING: [&str; 2] = ["cookie", "referer"];
 pub(crate) const IDENTIFYING: [&str; 3] = ["user-agent", "accept-language", "accept-encoding"];
 
-/// A hash that means nothing to another pod.
+/// As part of a limit's key, which every pod and every release must hash alike.
+pub(super) fn write_fingerprint(request: &Request, hasher: &mut impl Hasher) {
+    request.head.for_each_name(|name| {
+        if !VARYING.iter().any(|varying| varying.as_bytes() == name) {
+            write_text(name, hasher);
+        }
+    });
+    for name in IDENTIFYING {
+        write_text(request.header(&HeaderName::from_static(name)).unwrap_or_default(), hasher);
+    }
+}
+
+/// The same in one pass, since each stranger's page in a flood needs it. It means nothing to another pod.
 pub(crate) fn fingerprint(request: &Request, seed: &Seed) -> u64 {
     let hash = |name: &str| name_hash(name.as_bytes());
     let (varying, identifying) = (VARYING.map(hash), IDENTIFYING.map(hash));
@@ -43,10 +58,15 @@ mod tests {
     use super::*;
     use crate::{Head, RawHead};
 
-    /// Also checks that both forms of a head look alike.
-    fn of_lines(lines: &str) -> u64 {
+    /// Both hashes. Also checks that both forms of a head look alike.
+    fn of_lines(lines: &str) -> [u64; 2] {
         let (seed, address) = (Seed(*b"not very secret!"), IpAddr::from([192, 0, 2, 1]));
-        let of = |head| fingerprint(&Request::new(head, address, address, &seed), &seed);
+        let of = |head| {
+            let request = Request::new(head, address, address, &seed);
+            let mut hasher = crate::Tag::hasher();
+            write_fingerprint(&request, &mut hasher);
+            [fingerprint(&request, &seed), hasher.finish()]
+        };
         let pairs = || lines.split(' ').map(|line| line.split_once('=').unwrap_or((line, "1")));
         let fields =
             Vec::from_iter(pairs().map(|(name, value)| Header { name, value: value.as_bytes() }));
@@ -75,7 +95,7 @@ mod tests {
             "host ta user-agent=a x-trace-abc-request-id",
             "host te user-agent=a",
         ] {
-            assert_ne!(of_lines(other), usual, "{other}");
+            assert!(of_lines(other).iter().zip(usual).all(|(it, usual)| *it != usual), "{other}");
         }
     }
 }

@@ -5,6 +5,8 @@ use http::header::{ACCEPT, HOST};
 use http::request::Parts;
 use smallvec::SmallVec;
 
+use super::Fields;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Head<'a> {
     Parsed(&'a Parts),
@@ -80,28 +82,25 @@ impl<'a> Head<'a> {
         str::from_utf8(host).ok().filter(|host| host.is_ascii())
     }
 
+    /// With no pseudo-fields.
+    #[inline]
+    pub fn fields(self) -> Fields<'a> {
+        match self {
+            Self::Parsed(parts) => Fields::Parsed(&parts.headers),
+            Self::Raw(raw) => Fields::Raw(&raw.fields[raw.pseudo_fields().count()..]),
+        }
+    }
+
     /// Each line of a header, in order.
     pub(crate) fn values<'n>(
         self,
         name: &'n HeaderName,
     ) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a, 'n> {
-        match self {
-            Self::Parsed(parts) => Values::Parsed(parts.headers.get_all(name).into_iter()),
-            Self::Raw(raw) => Values::Raw(raw.fields.iter(), name.as_str()),
-        }
+        self.fields().values(name)
     }
 
-    /// The lines of one header come in their order, though not always together.
     pub(crate) fn for_each_field(self, mut act: impl FnMut(&'a [u8], &'a [u8])) {
-        match self {
-            Self::Parsed(parts) => {
-                parts.headers.iter().for_each(|(name, value)| act(name.as_ref(), value.as_bytes()))
-            }
-            Self::Raw(raw) => {
-                let fields = raw.fields.iter().skip(raw.pseudo_fields().count());
-                fields.for_each(|field| act(field.name.as_bytes(), field.value))
-            }
-        }
+        self.fields().for_each(|name, value| act(name.as_bytes(), value));
     }
 
     /// Each name once and in lower case, in the order in which they first came.
@@ -137,33 +136,4 @@ pub(crate) fn name_hash(name: &[u8]) -> u64 {
     };
     let words = name.as_chunks().0.iter().copied().map(u64::from_le_bytes);
     mix(words.fold(name.len() as u64, mix), last)
-}
-
-enum Values<'a, 'n> {
-    Parsed(http::header::ValueIter<'a, http::HeaderValue>),
-    Raw(std::slice::Iter<'a, httparse::Header<'a>>, &'n str),
-}
-
-impl<'a> Iterator for Values<'a, '_> {
-    type Item = &'a [u8];
-
-    fn next(&mut self) -> Option<&'a [u8]> {
-        match self {
-            Self::Parsed(values) => values.next().map(|value| value.as_bytes()),
-            Self::Raw(fields, name) => {
-                fields.find(|f| f.name.eq_ignore_ascii_case(name)).map(|f| f.value)
-            }
-        }
-    }
-}
-
-impl<'a> DoubleEndedIterator for Values<'a, '_> {
-    fn next_back(&mut self) -> Option<&'a [u8]> {
-        match self {
-            Self::Parsed(values) => values.next_back().map(|value| value.as_bytes()),
-            Self::Raw(fields, name) => {
-                fields.rfind(|f| f.name.eq_ignore_ascii_case(name)).map(|f| f.value)
-            }
-        }
-    }
 }

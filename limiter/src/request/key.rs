@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use http::HeaderName;
 
 use super::client::{Identifier, header_name};
-use super::fingerprint::{IDENTIFYING, VARYING};
+use super::fingerprint::write_fingerprint;
 use super::{HashedKey, Request, Seed, Tag};
 use crate::plan::{Dimension, Key, PlanError};
 
@@ -79,7 +79,7 @@ impl Keyer {
     }
 }
 
-fn write_text(text: &[u8], hasher: &mut impl Hasher) {
+pub(super) fn write_text(text: &[u8], hasher: &mut impl Hasher) {
     hasher.write_u8(0);
     hasher.write_u64(text.len() as u64);
     hasher.write(text);
@@ -92,17 +92,5 @@ fn write_address(address: IpAddr, hasher: &mut impl Hasher) {
             hasher.write_u8(6);
             hasher.write_u128(address.to_bits());
         }
-    }
-}
-
-/// A [`Fingerprint`](Dimension::Fingerprint) as part of a tag, which every pod must hash alike.
-fn write_fingerprint(request: &Request, hasher: &mut impl Hasher) {
-    request.head.for_each_name(|name| {
-        if !VARYING.iter().any(|varying| varying.as_bytes() == name) {
-            write_text(name, hasher);
-        }
-    });
-    for name in IDENTIFYING {
-        write_text(request.header(&HeaderName::from_static(name)).unwrap_or_default(), hasher);
     }
 }

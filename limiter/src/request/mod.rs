@@ -1,6 +1,7 @@
 //! A request's head, as limits see it.
 
 pub(crate) mod client;
+mod fields;
 pub(crate) mod fingerprint;
 mod head;
 pub(crate) mod key;
@@ -20,7 +21,9 @@ use std::net::IpAddr;
 
 use http::header::{ACCESS_CONTROL_REQUEST_METHOD, CONTENT_TYPE, COOKIE, HeaderName, ORIGIN};
 
+pub use self::fields::Fields;
 pub use self::head::{Head, RawHead};
+pub use self::path::is_id;
 pub(crate) use self::path::normalize;
 pub(crate) use self::seed::HashedKey;
 pub use self::seed::Seed;

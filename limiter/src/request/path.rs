@@ -48,6 +48,15 @@ pub(crate) fn has_prefix(path: &[u8], prefix: &[u8]) -> bool {
         || path.strip_prefix(prefix).is_some_and(|rest| rest.first().is_none_or(|b| *b == b'/'))
 }
 
+/// Whether a segment names one of many things that are served alike. `v1` and `h264` do not.
+pub fn is_id(segment: &[u8]) -> bool {
+    const SHORTEST_CODE: usize = 8;
+    const LONGEST_WORD: usize = 48;
+    let digits = segment.iter().filter(|byte| byte.is_ascii_digit()).count();
+    digits > 0 && (digits == segment.len() || segment.len() >= SHORTEST_CODE)
+        || segment.len() > LONGEST_WORD
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

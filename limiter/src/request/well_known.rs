@@ -6,16 +6,30 @@ use super::Request;
 use super::client::Identifier;
 use super::path::has_prefix;
 
-/// How the user agents of balancers' health checks begin.
-const CHECKERS: [&str; 7] = [
-    "kube-probe/",
-    "ELB-HealthChecker/",
-    "GoogleHC/",
-    "Envoy/HC",
-    "Edge Health Probe",
-    "Load Balancer Agent",
-    "Consul Health Check",
-];
+/// Who sends a health check.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Checker {
+    /// The kubelet, or a balancer that copies the pod's probe.
+    Probe,
+    /// It has a check of its own, and may expect another answer than the probe does.
+    Balancer,
+}
+
+impl Checker {
+    pub fn of(user_agent: &[u8]) -> Option<Self> {
+        const PREFIXES: [(&str, Checker); 7] = [
+            ("kube-probe/", Checker::Probe),
+            ("GoogleHC/", Checker::Probe),
+            ("ELB-HealthChecker/", Checker::Balancer),
+            ("Envoy/HC", Checker::Balancer),
+            ("Edge Health Probe", Checker::Balancer),
+            ("Load Balancer Agent", Checker::Balancer),
+            ("Consul Health Check", Checker::Balancer),
+        ];
+        let found = PREFIXES.iter().find(|(name, _)| user_agent.starts_with(name.as_bytes()));
+        found.map(|(_, checker)| *checker)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum WellKnown {
@@ -46,8 +60,7 @@ impl WellKnown {
             return None;
         }
         let agent = request.header(&USER_AGENT).unwrap_or_default();
-        let is_balancer = identifier.trusts(request.address)
-            || CHECKERS.iter().any(|name| agent.starts_with(name.as_bytes()));
+        let is_balancer = identifier.trusts(request.address) || Checker::of(agent).is_some();
         (is_balancer && !request.head.is_navigation()).then_some(Self::HealthCheck)
     }
 }

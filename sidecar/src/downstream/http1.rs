@@ -114,7 +114,7 @@ impl Client<'_> {
 
     fn begin(&mut self, request: &Request, head_bytes: usize) {
         self.wire.decoder.expect(request.body);
-        self.wire.lent = head_bytes + request.fields.len() * size_of::<httparse::Header>();
+        self.wire.lent = head_bytes + request.fields.lines() * size_of::<httparse::Header>();
         self.turn = Turn {
             is_head: request.is_head(),
             is_old: request.version == Version::HTTP_10,

@@ -4,7 +4,7 @@ use http::{HeaderMap, StatusCode};
 use weir_limiter::HeaderTerms;
 use weir_limiter::caller::is_own_cookie;
 
-use super::fields::{Fate, Fields, Name, Names, Pieces};
+use super::fields::{Fate, Fields, Name, Names, Pieces, to_map};
 use super::{Request, Response};
 
 /// Takes a field's name, and its value in pieces.
@@ -65,7 +65,7 @@ impl<'a> Edit<'a> {
     }
 
     pub(crate) fn apply(&self, fields: Fields) -> HeaderMap {
-        let mut map = fields.to_map(|name, value| self.fate(Name::of(name), name, value));
+        let mut map = to_map(fields, |name, value| self.fate(Name::of(name), name, value));
         (self.add)(&mut |name, value| super::fields::append(&mut map, name, value));
         map
     }
@@ -128,7 +128,7 @@ fn forwarded_for<'a>(client: &'a str, line: &'a [u8]) -> Fate<'a> {
 pub(super) fn clean_trailers(trailers: &HeaderMap, terms: &HeaderTerms) -> HeaderMap {
     let dropped = Names::default().with(Name::Te, true).with(Name::Upgrade, true);
     let edit = Edit { terms, dropped, named: &[], changes: Changes::default(), add: &|_| {} };
-    Fields::Parsed(trailers).to_map(|name, _| match Name::of(name) {
+    to_map(Fields::Parsed(trailers), |name, _| match Name::of(name) {
         kind if !kind.is_vital() && edit.keeps(kind, name) => Fate::Kept,
         _ => Fate::Dropped,
     })

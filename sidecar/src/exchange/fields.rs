@@ -1,19 +1,12 @@
-//! A head's fields in either protocol, and what a proxy needs to know of them.
+//! What a proxy needs to know of a head's fields.
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use httparse::Header;
 use smallvec::SmallVec;
+pub(crate) use weir_limiter::Fields;
 
 /// Each is compared with every field.
 const MAX_CONNECTION_OPTIONS: usize = 16;
-
-#[derive(Clone, Copy)]
-pub(crate) enum Fields<'a> {
-    /// Still in the buffer that they were read into.
-    Raw(&'a [Header<'a>]),
-    Parsed(&'a HeaderMap),
-}
 
 /// A value, to be joined.
 pub(crate) type Pieces<'a> = SmallVec<[&'a [u8]; 4]>;
@@ -25,51 +18,27 @@ pub(crate) enum Fate<'a> {
     Rewritten(Pieces<'a>),
 }
 
-impl<'a> Fields<'a> {
-    pub(crate) fn for_each(self, mut act: impl FnMut(&'a str, &'a [u8])) {
-        match self {
-            Self::Raw(fields) => fields.iter().for_each(|field| act(field.name, field.value)),
-            Self::Parsed(map) => {
-                map.iter().for_each(|(name, it)| act(name.as_str(), it.as_bytes()))
-            }
-        }
-    }
-
-    pub(crate) fn get(self, name: &str) -> Option<&'a [u8]> {
-        match self {
-            Self::Raw(fields) => {
-                fields.iter().find(|field| field.name.eq_ignore_ascii_case(name)).map(|it| it.value)
-            }
-            Self::Parsed(map) => map.get(name).map(HeaderValue::as_bytes),
-        }
-    }
-
-    pub(crate) fn len(self) -> usize {
-        match self {
-            Self::Raw(fields) => fields.len(),
-            Self::Parsed(map) => map.len(),
-        }
-    }
-
-    pub(crate) fn to_map(self, fate: impl Fn(&str, &'a [u8]) -> Fate<'a>) -> HeaderMap {
-        // With room for the few that are then added.
-        let mut kept = HeaderMap::try_with_capacity(self.len() + 3).unwrap_or_default();
-        match self {
-            Self::Raw(fields) => fields.iter().for_each(|it| match fate(it.name, it.value) {
+pub(crate) fn to_map<'a>(
+    fields: Fields<'a>,
+    fate: impl Fn(&str, &'a [u8]) -> Fate<'a>,
+) -> HeaderMap {
+    // With room for the few that are then added.
+    let mut kept = HeaderMap::try_with_capacity(fields.lines() + 3).unwrap_or_default();
+    match fields {
+        Fields::Raw(fields) => fields.iter().for_each(|it| match fate(it.name, it.value) {
+            Fate::Dropped => {}
+            Fate::Kept => append(&mut kept, it.name, &[it.value]),
+            Fate::Rewritten(value) => append(&mut kept, it.name, &value),
+        }),
+        Fields::Parsed(map) => {
+            map.iter().for_each(|(name, value)| match fate(name.as_str(), value.as_bytes()) {
                 Fate::Dropped => {}
-                Fate::Kept => append(&mut kept, it.name, &[it.value]),
-                Fate::Rewritten(value) => append(&mut kept, it.name, &value),
-            }),
-            Self::Parsed(map) => {
-                map.iter().for_each(|(name, value)| match fate(name.as_str(), value.as_bytes()) {
-                    Fate::Dropped => {}
-                    Fate::Kept => _ = kept.try_append(name, value.clone()),
-                    Fate::Rewritten(value) => append(&mut kept, name.as_str(), &value),
-                })
-            }
+                Fate::Kept => _ = kept.try_append(name, value.clone()),
+                Fate::Rewritten(value) => append(&mut kept, name.as_str(), &value),
+            })
         }
-        kept
     }
+    kept
 }
 
 pub(crate) fn append(map: &mut HeaderMap, name: &str, value: &[&[u8]]) {

@@ -257,8 +257,12 @@ impl<'a, C: Downstream> Exchange<'a, C> {
         }
         let (now, fields) = (self.watch.now(), response.fields);
         let is_vouched = fields.get(VOUCH_HEADER.as_str()).is_some();
-        let heard =
-            trip.permit.hear(response.status, is_vouched, || fields.to_map(|_, _| Fate::Kept), now);
+        let heard = trip.permit.hear(
+            response.status,
+            is_vouched,
+            || super::to_map(fields, |_, _| Fate::Kept),
+            now,
+        );
         if !self.proxy.has_weir_behind.load(Relaxed) && may_be_from_weir(response) {
             self.proxy.has_weir_behind.store(true, Relaxed);
         }

@@ -89,7 +89,7 @@ impl<'a> Request<'a> {
         let reason = match self.fault {
             Some(fault) => return Err(fault),
             None if head.method() == "CONNECT" => return Err(Malformed::CONNECT),
-            None if self.fields.len() > MAX_FIELDS || survey.names_too_many => {
+            None if self.fields.lines() > MAX_FIELDS || survey.names_too_many => {
                 return Err(Malformed::HEAD_TOO_LARGE);
             }
             None if path.len() + head.query().map_or(0, str::len) > MAX_TARGET_BYTES => {

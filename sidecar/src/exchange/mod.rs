@@ -34,7 +34,7 @@ use weir_limiter::{Bill, Moment, Refusal};
 
 use self::cors::Origins;
 pub(crate) use self::edit::{Changes, Edit, with_request_edit};
-pub(crate) use self::fields::{Fate, Fields, Name, Survey, append, memory_of};
+pub(crate) use self::fields::{Fate, Fields, Name, Survey, append, memory_of, to_map};
 use self::grpc::{Call, Services};
 pub(crate) use self::message::{Extent, MAX_HEAD_BYTES, Request, Response};
 use self::problem::Problem;

@@ -10,6 +10,7 @@ use weir_limiter::{Refusal, Refuser};
 
 use super::Broken;
 use crate::load::Cut;
+use crate::pages;
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost each refusal an allocation")]
 pub(super) enum Problem {
@@ -95,18 +96,11 @@ impl Problem {
 
     /// The HTTP status, the gRPC status, and a sentence.
     pub(super) fn meaning(&self) -> (StatusCode, u16, &'static str) {
-        let too_many = |detail| (StatusCode::TOO_MANY_REQUESTS, 8, detail);
         let too_long = (StatusCode::GATEWAY_TIMEOUT, 14, "The app took too long.");
         match self {
             Self::Refused(refusal, _) => match refusal.by {
-                Refuser::Deny if refusal.route.is_some() => {
-                    (StatusCode::FORBIDDEN, 7, "This request is denied.")
-                }
-                Refuser::Deny => (StatusCode::FORBIDDEN, 7, "This address is denied."),
-                Refuser::Limit(_) => too_many("A rate limit is used up."),
-                Refuser::TokenBucket | Refuser::Queue => too_many("The service is at capacity."),
-                Refuser::Behavior => too_many("This client behaves like a flood."),
-                Refuser::Challenge => too_many("Load a page in a browser first."),
+                Refuser::Deny => (StatusCode::FORBIDDEN, 7, pages::reason(refusal).detail),
+                _ => (StatusCode::TOO_MANY_REQUESTS, 8, pages::reason(refusal).detail),
             },
             Self::Malformed(malformed @ Malformed { status, reason }) => match *malformed {
                 Malformed::HEAD_TOO_LARGE => (*status, 8, reason),

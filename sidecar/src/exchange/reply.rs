@@ -111,7 +111,7 @@ impl<'a> OwnResponse<'a> {
         match self.page {
             _ if self.grpc.is_some() => take(&[]),
             Some(page) => {
-                let reason = self.refusal.map(pages::reason);
+                let reason = self.refusal.map(|refusal| pages::reason(refusal).page);
                 let reason = reason.unwrap_or(match self.problem {
                     Problem::Evicted => ("Your request was not answered", detail),
                     _ => ("Your request was not sent", detail),

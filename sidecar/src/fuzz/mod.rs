@@ -91,7 +91,7 @@ pub fn response(input: &[u8]) {
             let (status, reason) = (response.status.as_str(), response.reason);
             let (mut out, mut room) = (
                 Vec::from(format!("HTTP/1.1 {status} {reason}\r\n")),
-                vec![EMPTY_HEADER; response.fields.len() + 8],
+                vec![EMPTY_HEADER; response.fields.lines() + 8],
             );
             let terms = GATE.header_terms();
             let edit = Edit::of_response(response, &terms, &|_| {});

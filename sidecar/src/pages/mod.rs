@@ -60,23 +60,47 @@ pub(crate) fn fields(page: &Page, mut field: impl FnMut(&'static str, &[u8])) {
     field("content-security-policy", policy.as_bytes());
 }
 
-/// A heading, and a sentence.
-pub(crate) fn reason(refusal: &Refusal) -> (&'static str, &'static str) {
+/// Why a request is refused.
+pub(crate) struct Reason {
+    /// For a person: a heading, and a sentence.
+    pub(crate) page: (&'static str, &'static str),
+    /// For a program.
+    pub(crate) detail: &'static str,
+}
+
+pub(crate) fn reason(refusal: &Refusal) -> Reason {
+    let reason = |heading, sentence, detail| Reason { page: (heading, sentence), detail };
     match refusal.by {
-        Refuser::Deny if refusal.route.is_some() => {
-            ("Access denied", "This site does not accept this request.")
-        }
-        Refuser::Deny => ("Access denied", "This site does not accept requests from your address."),
-        Refuser::Limit(_) => ("Too many requests", "You have reached one of this site's limits."),
-        Refuser::TokenBucket | Refuser::Queue => {
-            ("This site is very busy", "It has more visitors than it can serve just now.")
-        }
-        Refuser::Behavior => {
-            ("Too many requests", "Requests from your address look like part of a flood.")
-        }
-        Refuser::Challenge => {
-            ("This site checks each browser", "Open one of its pages first, and it will do so.")
-        }
+        Refuser::Deny if refusal.route.is_some() => reason(
+            "Access denied",
+            "This site does not accept this request.",
+            "This request is denied.",
+        ),
+        Refuser::Deny => reason(
+            "Access denied",
+            "This site does not accept requests from your address.",
+            "This address is denied.",
+        ),
+        Refuser::Limit(_) => reason(
+            "Too many requests",
+            "You have reached one of this site's limits.",
+            "A rate limit is used up.",
+        ),
+        Refuser::TokenBucket | Refuser::Queue => reason(
+            "This site is very busy",
+            "It has more visitors than it can serve just now.",
+            "The service is at capacity.",
+        ),
+        Refuser::Behavior => reason(
+            "Too many requests",
+            "Requests from your address look like part of a flood.",
+            "This client behaves like a flood.",
+        ),
+        Refuser::Challenge => reason(
+            "This site checks each browser",
+            "Open one of its pages first, and it will do so.",
+            "Load a page in a browser first.",
+        ),
     }
 }
 

@@ -15,7 +15,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use weir::drill::pages::{Played, Target, play};
 use weir_drill::pages::{Flood, Model, Names, Pages, Setup};
 use weir_tests::cluster::output;
-use weir_tests::programs::{Listening, free_address, policy_file, shipped};
+use weir_tests::programs::{Listening, free_address, shipped};
 
 use self::site::{SITES, Site};
 
@@ -57,20 +57,16 @@ fn refusals(admin: SocketAddr) -> u64 {
 
 /// Also gives the requests that were refused in the calm.
 fn through_weir(setup: &Setup, app: SocketAddr, mut sidecar: Command) -> (Played, u64) {
-    let (folder, address, admin) = (tempfile::tempdir().unwrap(), free_address(), free_address());
-    let policy = policy_file("client: {trustedProxies: [127.0.0.0/8]}", folder.path());
-    sidecar.arg("--policy").arg(policy).arg("--log-level=error").args([
-        format!("--listen={address}"),
-        format!("--upstream={app}"),
-        format!("--admin={admin}"),
-    ]);
-    let _sidecar = Listening::start(&mut sidecar, address);
+    let (folder, admin) = (tempfile::tempdir().unwrap(), free_address());
+    let spec = "client: {trustedProxies: [127.0.0.0/8]}";
+    let sidecar =
+        Listening::sidecar_by(sidecar.arg(format!("--admin={admin}")), spec, app, folder.path());
     std::thread::scope(|scope| {
         let refused = scope.spawn(|| {
             std::thread::sleep(Duration::from_secs_f64(setup.model.calm));
             refusals(admin)
         });
-        (play_at(setup, address), refused.join().unwrap())
+        (play_at(setup, sidecar.address), refused.join().unwrap())
     })
 }
 

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use weir_tests::cluster::{Process, output};
-use weir_tests::programs::{Listening, free_address, policy_file};
+use weir_tests::programs::{Listening, free_address};
 use weir_tests::{check, eventually};
 
 use crate::{said, weir};
@@ -26,15 +26,10 @@ struct Sidecar {
 
 impl Sidecar {
     fn start(app: SocketAddr, folder: &Path) -> Self {
-        let (mut command, address, admin) = (weir("weir-sidecar"), free_address(), free_address());
-        command.arg("--policy").arg(policy_file("client: {trustedProxies: [127.0.0.0/8]}", folder));
-        command.arg("--capacity-file").arg(folder.join("capacity")).arg("--log-level=error");
-        command.args([
-            format!("--listen={address}"),
-            format!("--upstream={app}"),
-            format!("--admin={admin}"),
-        ]);
-        Self { process: Listening::start(&mut command, address), admin }
+        let (mut command, admin) = (weir("weir-sidecar"), free_address());
+        command.arg("--capacity-file").arg(folder.join("capacity")).arg(format!("--admin={admin}"));
+        let spec = "client: {trustedProxies: [127.0.0.0/8]}";
+        Self { process: Listening::sidecar_by(&mut command, spec, app, folder), admin }
     }
 
     /// `None` until it is measured.

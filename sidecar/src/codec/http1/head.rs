@@ -11,7 +11,7 @@ use weir_limiter::{Head, RawHead};
 
 use super::mend::mend;
 use crate::exchange::{
-    Broken, Edit, Extent, Failure, Fate, Fields, Malformed, Name, Request, Response, Survey,
+    Broken, Edit, Extent, Failure, Fate, Fields, Malformed, Name, Request, Response, Survey, to_map,
 };
 
 const MAX_FIELDS: usize = 256;
@@ -145,7 +145,7 @@ pub(super) fn parse_trailers(bytes: &[u8], is_trusted: bool) -> Result<HeaderMap
         || memchr::memchr_iter(b'\n', bytes).any(|at| !bytes[..at].ends_with(b"\r"));
     match httparse::parse_headers(bytes, &mut vec![httparse::EMPTY_HEADER; MAX_FIELDS]) {
         Ok(Status::Complete((_, fields))) if is_trusted || !has_bare_line() => {
-            Ok(Fields::Raw(fields).to_map(|_, _| Fate::Kept))
+            Ok(to_map(Fields::Raw(fields), |_, _| Fate::Kept))
         }
         // The body is whole, and browsers read no trailers.
         _ if is_trusted => Ok(HeaderMap::new()),
