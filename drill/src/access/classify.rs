@@ -38,8 +38,9 @@ pub struct Trail(Option<Duration>);
 /// The first two segments of the path, with ids folded.
 pub fn route(target: &str) -> String {
     let segments = url::path(target).split('/').skip(1).take(2);
+    let is_id = |text: &str| text.split('.').chain([text]).any(|part| is_id(part.as_bytes()));
     let mut route = String::with_capacity(32);
-    route.extend(segments.flat_map(|text| ["/", if is_id(text.as_bytes()) { "*" } else { text }]));
+    route.extend(segments.flat_map(|text| ["/", if is_id(text) { "*" } else { text }]));
     route
 }
 

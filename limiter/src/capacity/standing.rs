@@ -14,6 +14,8 @@ const TIGHT_SLACK: f64 = 0.002;
 const MOST_SLACK_WHEN_HELD: f64 = 0.5;
 /// Regulars have this share of the busy seats beyond the limit, and at least one.
 const REGULARS_SHARE: f64 = 0.25;
+/// Costly calls hold a seat for long, so they leave regulars this much more than those use.
+const COSTLY_MARGIN: f64 = 0.5;
 /// Regulars who take every seat still leave strangers this share of the limit.
 const STRANGERS_SHARE: f64 = 0.2;
 
@@ -82,7 +84,9 @@ impl Holders {
         {
             // Slow calls would fill each seat that a regular leaves for a moment.
             let others = (self.of(Standing::Stranger) + self.of(Standing::Known)).min(taken);
-            taken = taken.max(others + self.usual_mean.min(limit / 2.0).floor());
+            let kept =
+                self.usual_mean + if quote.kind == Kind::Costly { COSTLY_MARGIN } else { 0.0 };
+            taken = taken.max(others + kept.min(limit / 2.0).floor());
         }
         if taken < limit || seats.is_strict() {
             return taken < limit;

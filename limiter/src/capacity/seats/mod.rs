@@ -201,7 +201,7 @@ impl Seats {
 
     /// The seats that are usually busy. `None` unless the app is calm now.
     pub(super) fn calm_busy(&self) -> Option<f64> {
-        (self.is_priced && self.is_calm()).then(|| self.usual.busy())
+        (self.is_calm() && self.usual.is_known(self.turnover())).then(|| self.usual.busy())
     }
 
     /// What the app has just kept busy, if it is full and more is wanted of it.

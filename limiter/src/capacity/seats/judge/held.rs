@@ -1,6 +1,6 @@
 //! Rounds of an app that is full.
 
-use super::{FALLEN, Judge, URGENT};
+use super::{FALLEN, Judge, OFF, URGENT};
 use crate::capacity::seats::knee::Knee;
 use crate::capacity::seats::round::LATE;
 use crate::capacity::seats::{CLEAR, GAIN, Phase};
@@ -38,7 +38,8 @@ impl Judge<'_> {
             && round.is_late()
             && round.load > LATE * knee.busy + 1.0
             && !self.has_fallen(round);
-        let is_as_written = self.seats.written_busy().is_some_and(|written| busy > CLEAR * written);
+        let is_as_written = self.seats.written_busy().is_some_and(|written| busy > CLEAR * written)
+            && round.typical_stretch > OFF * self.seats.spread.typical_stretch();
         if self.seats.is_resting() {
             return Some(Phase::Held);
         } else if is_shown || is_as_written {

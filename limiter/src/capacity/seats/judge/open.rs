@@ -12,14 +12,17 @@ impl Judge<'_> {
     pub(super) fn open(&mut self) -> Option<Phase> {
         /// The largest error of a round that a new pod's first experiment is compared with.
         const FIRST_ERROR: f64 = 0.3;
+        /// Seconds. Callers cannot wait longer for the slowest calls of that round to end.
+        const LONGEST_FIRST: f64 = 8.0;
         let (seats, round) = (&*self.seats, self.round);
         let is_urgent = seats.is_priced
             && round.is_limited
             && round.is_over(round.stretch(), URGENT)
             && round.seconds > 2.0 * seats.seated_price();
-        if !round.is_settled && !is_urgent {
+        let is_new = !seats.is_priced && seats.knee.is_none() && round.is_limited;
+        if !(round.is_settled || is_urgent || is_new && round.seconds > LONGEST_FIRST) {
             None
-        } else if !seats.is_priced && seats.knee.is_none() && round.is_limited {
+        } else if is_new {
             // Its prices may have a queue in them, so being on time says nothing.
             (round.is_complete || round.error <= FIRST_ERROR).then(|| self.raise(round))
         } else if round.is_late() {
@@ -73,8 +76,11 @@ impl Judge<'_> {
             && round.is_over(round.busy / seats.fleet_knee, URGENT);
         if has_too_much || is_rush && is_plain && (round.is_limited || round.is_complete) {
             // Before it has settled, the answers to the rush have yet to come.
-            let busy =
-                if round.is_settled { round.busy } else { round.busy.max(seats.usual.busy()) };
+            let busy = if round.is_settled {
+                round.busy
+            } else {
+                round.busy.max(seats.usual.busy()).max(seats.last_round.most_busy())
+            };
             let written = seats
                 .written_busy()
                 .filter(|_| !round.is_complete)
