@@ -65,7 +65,7 @@ impl Shop {
                 threads: NonZeroUsize::MIN,
                 source: Source::Operator(link.into()),
                 secrets: Some(folder.path().into()),
-                app: None,
+                app: Some(weir_sidecar::AppProcesses::Tree(std::process::id())),
                 probes: Vec::new(),
             })
         };
