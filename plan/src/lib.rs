@@ -123,9 +123,6 @@ pub struct Derived {
     pub min_body_rate: bool,
     /// No gRPC call is held to it.
     pub response_timeout: bool,
-    /// A cut that it causes holds back only unknown and suspect callers.
-    #[serde(skip_serializing_if = "is_default")]
-    pub cpu_above: bool,
 }
 
 // A policy's default is `IETF`. A plan that does not say is from before there were any.
@@ -430,6 +427,9 @@ pub enum Pacing {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Feedback {
     pub cpu_above: Cpu,
+    /// A threshold is written, so a cut holds back trusted and known callers too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cuts_all: bool,
     pub latency_above: Option<Duration>,
     pub reduce_rate: f64,
     pub min_rate: f64,
@@ -441,6 +441,7 @@ impl Default for Feedback {
     fn default() -> Self {
         Self {
             cpu_above: Cpu::Share(0.7),
+            cuts_all: false,
             latency_above: None,
             reduce_rate: 0.2,
             min_rate: 0.1,

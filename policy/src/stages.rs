@@ -54,7 +54,6 @@ pub(crate) fn derived(spec: &RateLimitPolicySpec) -> Derived {
     let defaults = Derived {
         min_body_rate: connections.min_body_rate.is_none(),
         response_timeout: connections.response_timeout.is_none(),
-        cpu_above: spec.feedback.as_ref().and_then(|it| it.cpu.as_ref()?.above).is_none(),
         ..Derived::default()
     };
     let Some(q) = capacity(spec).0 else { return defaults };

@@ -234,11 +234,6 @@ impl Rules {
             || plan.leaky_bucket.is_some() && !plan.derived.leak_rate
     }
 
-    /// Whether a cut by feedback leaves trusted and known callers alone. A written threshold holds for all.
-    pub(crate) fn cut_spares_known(&self) -> bool {
-        self.plan.derived.cpu_above && self.plan.feedback.latency_above.is_none()
-    }
-
     /// Whether the slower of the pod's stages counts the app's time.
     pub(crate) fn counts_time(&self) -> bool {
         let is_leak = self.plan.leaky_bucket.map(|queue| queue.rate) == self.plan.pod_rate();
