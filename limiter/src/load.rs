@@ -111,11 +111,14 @@ impl Load {
     }
 
     /// A known caller has given up after a real wait. One or two callers say nothing of the rest.
-    pub(crate) fn note_departure(&mut self, client: u64, now: Moment) {
-        if self.departed.contains(&client) {
-            return;
+    /// `client` is `None` where an ingress hides who it was.
+    pub(crate) fn note_departure(&mut self, client: Option<u64>, now: Moment) {
+        if let Some(client) = client {
+            if self.departed.contains(&client) {
+                return;
+            }
+            self.departed = [client, self.departed[0]];
         }
-        self.departed = [client, self.departed[0]];
         let departures = self.departures.add(1.0, self.memory, now);
         if departures >= DEPARTURES && self.is_heavy(departures, now) {
             self.begin_overload(now);

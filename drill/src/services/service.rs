@@ -151,6 +151,7 @@ impl Service {
             let sets = if self.app.shares_database { self.pods } else { 1 };
             self.app.servers = (rate * self.seconds).round().max(1.0) as usize * sets;
             if (most / 20.0..=most).contains(&(self.q() * self.beat())) {
+                self.app.hangs_up = random.random();
                 return self;
             }
         }

@@ -21,6 +21,8 @@ pub struct App {
     pub shares_database: bool,
     /// It stops work for a caller who has left.
     pub cancels: bool,
+    /// Where it goes on with that work, it closes the connection first, as Node.js does.
+    pub hangs_up: bool,
     /// It sends the head of a response before it does the work.
     pub sends_head_first: bool,
     /// It has no queue, and answers 503 while all its servers are busy.
@@ -38,6 +40,7 @@ impl App {
             servers,
             shares_database: false,
             cancels: false,
+            hangs_up: false,
             sends_head_first: false,
             sheds: false,
             shows_cpu: false,

@@ -123,18 +123,42 @@ fn so_does_one_that_was_there_before_the_pod() {
     });
 }
 
+fn apps_in_a_flood() -> impl Iterator<Item = App> {
+    apps().filter(|app| app.q <= 1000.0 && !app.is_sparse())
+}
+
+/// The flood has the app to itself for the first span of seconds, and the policy has the second.
+fn empties_queue(world: &mut World, bots: f64, (before, after): (f64, f64)) -> (String, bool) {
+    world.play(0.3, bots, before);
+    world.sim.apply(&json!({"client": {"trustedProxies": []}})).unwrap();
+    world.play(0.3, bots, after);
+    let latency = world.play(0.3, bots, 30.0).mean_latency();
+    (format!("{bots} {latency:.2} s"), latency < 1.0 + 40.0 / world.app.q)
+}
+
 #[test]
 fn a_policy_that_is_applied_in_a_flood_empties_the_apps_queue() {
     for bots in [1.5, 3.0] {
-        on_each(apps().filter(|app| app.q <= 1000.0 && !app.is_sparse()), |app, seed| {
+        on_each(apps_in_a_flood(), |app, seed| {
             let mut world = World::new(app, json!({"mode": "Bypass"}), seed);
-            world.play(0.3, bots, 5.0);
-            world.sim.apply(&json!({})).unwrap();
-            world.play(0.3, bots, 90.0);
-            let (after, (q, is_good)) =
-                (world.play(0.3, bots, 30.0), is_measured(&mut world, app.q));
-            let latency = after.mean_latency();
-            (format!("{bots} {latency:.2} s, {q}"), is_good && latency < 1.0 + 40.0 / app.q)
+            let (latency, is_empty) = empties_queue(&mut world, bots, (5.0, 90.0));
+            let (q, is_good) = is_measured(&mut world, app.q);
+            (format!("{latency}, {q}"), is_empty && is_good)
+        });
+    }
+}
+
+/// After 8 s its queue outlasts every caller's patience, so the pod sees no answer at all.
+#[test]
+fn also_that_of_an_app_that_hangs_up_behind_an_unnamed_ingress() {
+    for seconds in [5.0, 8.0] {
+        on_each(apps_in_a_flood(), |app, seed| {
+            let mut world = World::new(app, json!({"mode": "Bypass"}), seed);
+            world.sim.app.hangs_up = true;
+            world.add_ingress();
+            let (latency, is_empty) = empties_queue(&mut world, 3.0, (seconds, 120.0));
+            let (q, is_good) = is_within(0.25, &mut world, app.q);
+            (format!("{latency}, {q}"), is_empty && is_good)
         });
     }
 }

@@ -60,6 +60,8 @@ pub(crate) struct World {
     eager_bots: u32,
     retries: VecDeque<f64>,
     head: Rc<Parts>,
+    /// Every call comes from this address.
+    ingress: Option<Ipv4Addr>,
     random: SmallRng,
     counts: Counts,
 }
@@ -92,6 +94,7 @@ impl World {
             eager_bots: 0,
             retries: VecDeque::new(),
             head: Rc::new(Request::new(()).into_parts().0),
+            ingress: None,
             random: SmallRng::seed_from_u64(seed),
             counts: Counts::default(),
         }
@@ -109,6 +112,13 @@ impl World {
         self.eager_bots = (seconds * self.app.q) as u32 * self.sim.pods.len() as u32;
         let begins = |bot| self.sim.now() + f64::from(bot) / f64::from(self.eager_bots);
         self.retries.extend((0..self.eager_bots).map(begins));
+    }
+
+    /// The policy does not name it, so it hides who the callers are.
+    pub(crate) fn add_ingress(&mut self) {
+        let request = Request::builder().header("x-forwarded-for", "192.0.2.1").body(());
+        self.head = Rc::new(request.unwrap().into_parts().0);
+        self.ingress = Some(Ipv4Addr::new(10, 0, 0, 1));
     }
 
     /// As status shows it.
@@ -143,6 +153,7 @@ impl World {
     fn send(&mut self, users_rate: Option<f64>) {
         let clients = users_rate.map_or(1 << 20..1 << 24, |rate| 0..(2.0 * rate) as u32 + 1);
         let address = Ipv4Addr::from_bits(0x0b00_0000 + self.random.random_range(clients));
+        let address = self.ingress.unwrap_or(address);
         let is_user = users_rate.is_some();
         self.counts.users += u32::from(is_user);
         let mean =

@@ -3,6 +3,7 @@
 //! A *seat* is one request that the app is working on. A route's *price* is its mean time in a seat
 //! while the app has no queue. Q is the seats that are busy in a full app, over the usual mix's price.
 
+mod first_calls;
 mod learned;
 mod meter;
 mod mix;
@@ -19,6 +20,7 @@ mod standing;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use self::first_calls::FirstCalls;
 pub use self::learned::{Baseline, Basis, Learned, MAX_ROUTES};
 use self::meter::Meter;
 use self::mix::Mix;
@@ -50,6 +52,7 @@ pub(crate) struct Seat {
     began: Moment,
     /// `None` for a call that only waits.
     standing: Option<Standing>,
+    is_first: bool,
 }
 
 /// How the app's work on a request ended.
@@ -104,6 +107,7 @@ pub(crate) struct Capacity {
     routes: Routes,
     seats: Seats,
     holders: Holders,
+    first_calls: FirstCalls,
     setting: Setting,
     /// Seats whose end cannot be seen, by when they are taken to be free.
     unseen: BTreeMap<(Moment, u32), Seat>,
@@ -123,6 +127,7 @@ impl Capacity {
             routes: Routes::new(),
             seats: Seats::new(now),
             holders: Holders::default(),
+            first_calls: FirstCalls::default(),
             setting: Setting::default(),
             unseen: BTreeMap::new(),
             mix: None,
@@ -222,7 +227,17 @@ impl Capacity {
         self.seats.note_begin(quote.work_seconds(), self.routes.taken());
         let standing = (self.taken() > before).then_some(standing);
         standing.into_iter().for_each(|it| self.holders.add(it));
-        Seat { entry, began: now, standing }
+        Seat { entry, began: now, standing, is_first: self.first_calls.begin() }
+    }
+
+    /// Its caller has left before its response began.
+    pub(crate) fn note_unheard(&mut self, seat: Seat, now: Moment) {
+        if seat.is_first && self.mix.is_none() {
+            self.first_calls.give_up();
+            if self.first_calls.were_all_given_up() {
+                self.routes.take_all_for_work(now);
+            }
+        }
     }
 
     /// A caller has given up on a call that the app has.
@@ -245,8 +260,10 @@ impl Capacity {
         let is_answered = matches!(exit, Exit::Answered { .. });
         let ended = self.routes.end(seat.entry, is_answered.then_some(time / price), now);
         seat.standing.into_iter().for_each(|it| self.holders.remove(it));
-        if exit == Exit::Shed {
-            self.seats.note_shed();
+        match exit {
+            Exit::Shed => self.seats.note_shed(),
+            Exit::Dropped => self.seats.note_drop(),
+            _ => {}
         }
         if ended.has_withdrawn_call {
             self.seats.add_seat();

@@ -162,6 +162,13 @@ impl Routes {
         }
     }
 
+    pub(super) fn take_all_for_work(&mut self, now: Moment) {
+        for route in self.table.values_mut() {
+            (route.is_work_until, route.free) = (now + STAYS_WORK_FOR, 0);
+        }
+        self.count_seats();
+    }
+
     fn count_seats(&mut self) {
         self.seats = self.table.iter().map(|(_, route)| route.seats()).sum();
         self.priced_seats = self.table.iter().map(|(_, route)| route.priced_seats()).sum();

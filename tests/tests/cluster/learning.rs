@@ -91,10 +91,11 @@ fn the_readmes_policy_measures_an_app_that_its_cpu_limit_bounds() {
     shop.apply(&include_str!("../../../examples/fallback.yaml").replace("default", "shop"))
         .unwrap();
     shop.await_status("Programmed", |status| status["conditions"][1]["status"] == "True");
-    let seconds = shop.flood(200, 10);
+    // At twice its Q, the queue takes 8 s to grow too long.
+    let seconds = shop.flood(200, 15);
     let status = shop.await_status("Q", |status| status["workloads"][0]["basis"] == "Measured");
     println!("{} after {seconds:?}", status["workloads"]);
-    assert!(matches!(sum(&seconds[5..]), (100.., 100.., 0)), "{seconds:?}");
+    assert!(matches!(sum(&seconds[10..]), (100.., 100.., 0)), "{seconds:?}");
 }
 
 #[test]

@@ -210,6 +210,8 @@ impl<T> World<T> {
             self.servers[index].run_until(self.now);
             self.servers[index].cancel(number);
             self.finish(open, Ending::Closed);
+        } else if self.app.hangs_up {
+            self.finish(open, Ending::Closed);
         } else {
             self.calls.insert(number, open);
         }

@@ -48,7 +48,7 @@ const EARLY_SAMPLES: f64 = 100.0;
 const EARLY_LOAD: f64 = 1.5;
 /// In an overload, a price takes no more samples than this, and more where times vary.
 const ENOUGH_SAMPLES: f64 = 16.0;
-/// Seconds with every seat taken and no answer, beyond two turnovers, that double the limit.
+/// Seconds with every seat taken and none given back, beyond two turnovers, that double the limit.
 const STALL: f64 = 1.0;
 /// Some held seats are kept for regulars, so strangers wait once this share is taken.
 const NEARLY_FULL: f64 = 0.75;
@@ -121,7 +121,7 @@ pub(super) struct Seats {
     setting: Setting,
     taken: Taken,
     at: Moment,
-    answered_at: Moment,
+    moved_at: Moment,
     calm_at: Moment,
     /// Stalls since the last answer.
     stalls: i32,
@@ -157,7 +157,7 @@ impl Seats {
             setting: Setting::default(),
             taken: Taken::default(),
             at: now,
-            answered_at: now,
+            moved_at: now,
             calm_at: now,
             stalls: 0,
         }
@@ -348,7 +348,7 @@ impl Seats {
             self.enter(Phase::Open);
         }
         if taken.all == 0.0 {
-            self.answered_at = now;
+            self.moved_at = now;
         } else if is_limited {
             self.check_for_stall();
         }
@@ -395,11 +395,11 @@ impl Seats {
 
     /// Calls that hang or only wait may have taken every seat of an app that has room.
     fn check_for_stall(&mut self) {
-        let silence = self.at.seconds_since(self.answered_at);
+        let silence = self.at.seconds_since(self.moved_at);
         let patience = STALL * 2_f64.powi(self.stalls) + 2.0 * self.expected_turnover();
         if self.is_starting() && self.limit() < MOST_FIRST_SEATS && silence > FIRST_SILENCE {
             self.floor = GAIN * self.limit();
-            self.answered_at = self.at;
+            self.moved_at = self.at;
         } else if silence > patience && !matches!(self.phase, Phase::Raised { .. }) {
             self.stalls += 1;
             self.floor = (GAIN * self.limit()).max(self.taken.all + 1.0);
@@ -452,7 +452,7 @@ impl Seats {
     }
 
     pub(super) fn note_answer(&mut self, Work { price, time, share, is_sample }: Work) {
-        self.answered_at = self.at;
+        self.moved_at = self.at;
         if std::mem::take(&mut self.stalls) > 0 {
             self.round = Round::after_settling(self.taken.priced, self.at);
         }
@@ -483,6 +483,11 @@ impl Seats {
 
     pub(super) fn note_shed(&mut self) {
         self.round.note_shed();
+    }
+
+    /// Seats that the app gives back are not stuck, though it answers nothing.
+    pub(super) fn note_drop(&mut self) {
+        self.moved_at = self.at;
     }
 
     pub(super) fn note_departure(&mut self) {

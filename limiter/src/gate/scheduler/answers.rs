@@ -73,6 +73,9 @@ impl<W> Scheduler<W> {
     pub(in crate::gate) fn note_departure(&mut self, visit: &Visit, now: Moment) {
         let Some(candidate) = &visit.candidate else { return };
         candidate.note_departure(&mut self.harm, now);
+        if let Some(seat) = candidate.seat.filter(|_| visit.status.is_none()) {
+            self.capacity.note_unheard(seat, now);
+        }
         if candidate.quote.kind == Kind::Waiting || candidate.freed_at.is_some() {
             return;
         }
@@ -87,7 +90,8 @@ impl<W> Scheduler<W> {
             false => waited > real_wait.min(PATIENCE),
         };
         if counts {
-            self.load.note_departure(candidate.caller.client, now);
+            let caller = &candidate.caller;
+            self.load.note_departure((!caller.is_hidden).then_some(caller.client), now);
         }
     }
 

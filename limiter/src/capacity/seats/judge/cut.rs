@@ -8,6 +8,12 @@ use crate::capacity::seats::{CLEAR, Phase};
 const DEEP_CUT: f64 = 0.4;
 /// A cut that keeps this share of the throughput may have left a queue.
 const KEPT: f64 = 0.85;
+/// An app was deserted if it answered under this share of what it does in a cut.
+const DESERTED: f64 = 0.5;
+
+pub(super) fn deeper_cut(seats: f64, before: Figures) -> Phase {
+    Phase::Cut { seats: (DEEP_CUT * seats).round().max(1.0), before }
+}
 
 impl Judge<'_> {
     /// A cut costs throughput, so short of an overload the limit only goes back to where it was.
@@ -47,10 +53,7 @@ impl Judge<'_> {
             self.reprice(factor);
             self.seats.knee = None;
             self.seats.busy = round.busy * factor;
-            return Some(Phase::Cut {
-                seats: (DEEP_CUT * round.load).round().max(1.0),
-                before: round.repriced(factor),
-            });
+            return Some(deeper_cut(round.load, round.repriced(factor)));
         }
         let factor = if is_mispriced { stretch } else { 1.0 };
         if is_off(SLOWER) {
@@ -59,6 +62,13 @@ impl Judge<'_> {
         }
         self.reprice(factor);
         self.seats.is_priced = true;
+        // What a deserted app answered is no measure of it, and the cut has shown only a lower bound.
+        if self.seats.knee.is_none() && before.repriced(factor).most_busy() < DESERTED * round.load
+        {
+            self.seats.busy = round.load;
+            self.seats.usual.lower_to(round.load);
+            return Some(Phase::Open);
+        }
         let had_queue = before.is_late() || before.stretch() > 1.2 * stretch;
         if had_queue || self.seats.knee.is_none() {
             self.measure(before.repriced(factor).most_busy().max(round.load), before.error);

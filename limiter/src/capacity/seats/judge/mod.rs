@@ -11,6 +11,7 @@ mod timing;
 
 use std::f64::consts::SQRT_2;
 
+use self::cut::deeper_cut;
 use super::knee::Knee;
 use super::round::{Figures, LATE, Scale};
 use super::{Phase, Seats};
@@ -97,6 +98,12 @@ impl Judge<'_> {
             Phase::Open | Phase::Raised { .. } if is_deserted => {
                 let busy = round.busy.max(seats.busy);
                 Some(self.cut(Figures { busy, ..self.round }))
+            }
+            // The calls that it let in were given up too, so it has not emptied the app.
+            Phase::Cut { seats: most, before }
+                if is_deserted && !seats.is_priced && !seats.is_draining =>
+            {
+                Some(deeper_cut(most, before))
             }
             _ if round.is_shedding
                 && round.is_complete
