@@ -372,6 +372,11 @@ impl Capacity {
         self.seats.is_priced()
     }
 
+    /// All its answers may have stood in a queue from before the policy came.
+    pub(crate) fn has_had_no_calm(&self) -> bool {
+        self.latency() > route::LONG && !self.is_priced()
+    }
+
     /// Of a call's time over its route's price.
     pub(crate) fn variance(&self) -> f64 {
         self.seats.variance()

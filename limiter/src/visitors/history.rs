@@ -117,6 +117,10 @@ impl History {
         self.peak = (peak as f32).max(self.asked.min(self.served));
     }
 
+    pub(super) fn forget_past(&mut self) {
+        self.served = 0.0;
+    }
+
     /// Takes another pod's history of this client, if that is the longer one.
     pub(super) fn adopt(&mut self, past: Past, calm: Stamp) {
         if self.past(calm).is_none_or(|own| own.served < past.served) {

@@ -163,6 +163,11 @@ impl Reputations {
         (self.is_calm, self.last_tick) = (is_calm, self.last_tick.max(Some(now)));
     }
 
+    /// What it took for calm was a flood already.
+    pub(crate) fn forget_pasts(&mut self) {
+        self.clients.values_mut().for_each(History::forget_past);
+    }
+
     pub(super) fn calm(&self) -> Stamp {
         Stamp::of(self.calm_clock)
     }

@@ -33,9 +33,10 @@ impl Usual {
         self.prices *= factor;
     }
 
-    /// For an app that can no longer do what it used to.
-    pub(super) fn lower_to(&mut self, work: f64) {
-        self.prices = self.prices.min(work * self.seconds);
+    /// For an app that can no longer do what it used to, or whose calm had a queue in it.
+    pub(super) fn lower_to(&mut self, seats: f64) {
+        self.prices = self.prices.min(seats * self.seconds);
+        self.seat_seconds = self.seat_seconds.min(seats * self.seconds);
     }
 
     pub(super) fn is_known(&self, turnover: f64) -> bool {

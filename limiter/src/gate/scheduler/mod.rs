@@ -170,6 +170,9 @@ impl<W> Scheduler<W> {
         if self.is_overloaded() && before != State::Overloaded {
             self.queue.begin_overload(now);
             self.starting_q = None;
+            if self.capacity.has_had_no_calm() {
+                self.reputations.forget_pasts();
+            }
         }
         self.reputations.is_lull =
             self.is_overloaded() && self.queue.len() == 0 && self.capacity.is_idle();
