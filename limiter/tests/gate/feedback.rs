@@ -15,7 +15,11 @@ const CPU_LIMIT: f64 = 0.5;
 fn balanced(capacity: f64) -> Plan {
     let queue = queue(0.85 * capacity, (32.0 / (0.85 * capacity)).max(0.1), Pacing::Elastic);
     let token_bucket = tokens(0.9 * capacity, 2.0 * capacity).token_bucket;
-    Plan { token_bucket, feedback: Feedback { cuts_all: true, ..Feedback::default() }, ..queue }
+    Plan {
+        token_bucket,
+        feedback: Feedback { restates_default: true, ..Feedback::default() },
+        ..queue
+    }
 }
 
 struct Pod {
@@ -206,7 +210,7 @@ fn a_metrics_api_that_falls_silent_means_the_configured_rate() {
 
 #[test]
 fn a_threshold_in_cores_ignores_the_limit() {
-    let feedback = Feedback { cpu_above: Cpu::Cores(0.2), cuts_all: true, ..Feedback::default() };
+    let feedback = Feedback { cpu_above: Cpu::Cores(0.2), ..Feedback::default() };
     let mut pod = Pod::new(Plan { feedback, ..balanced(200.0) }, 200.0, 1);
     pod.run(400.0, 15);
     let cores = mean(&pod.run(400.0, 10).1) * CPU_LIMIT;
@@ -243,8 +247,7 @@ fn a_flood_during_a_batch_job_is_still_cut() {
 
 #[test]
 fn latency_alone_holds_the_rate_near_capacity() {
-    let feedback =
-        Feedback { latency_above: Some(seconds(0.05)), cuts_all: true, ..Feedback::default() };
+    let feedback = Feedback { latency_above: Some(seconds(0.05)), ..Feedback::default() };
     let mut pod = Pod::new(Plan { feedback, ..balanced(600.0) }, 200.0, 1);
     pod.cpu_is_visible = false;
     pod.run(900.0, 20);

@@ -91,7 +91,7 @@ fn a_cut_bites_at_once_and_does_not_lengthen_the_wait() {
     let both =
         Plan { token_bucket: tokens(900.0, 2000.0).token_bucket, ..queue(850.0, 0.1, Elastic) };
     for mut plan in [both, tokens(850.0, 2000.0)] {
-        plan.feedback.cuts_all = true;
+        plan.feedback.restates_default = true;
         let mut rig = Rig::new(plan.clone());
         rig.offer(1000.0, 2.0);
         rig.install(plan, Tuning { rate: 0.2, burst: 1.0 });

@@ -144,7 +144,7 @@ fn feedback(written: &spec::Feedback) -> Result<plan::Feedback> {
     let reduce_burst = connections.and_then(|connections| connections.reduce_burst);
     let feedback = plan::Feedback {
         cpu_above: cpu.above.map_or(default.cpu_above, |above| above.0),
-        cuts_all: cpu.above.is_some() || written.latency.is_some(),
+        restates_default: cpu.above.is_some_and(|above| above.0 == default.cpu_above),
         latency_above: written.latency.as_ref().map(|latency| latency.above.0),
         reduce_rate: cpu.reduce_rate.map_or(default.reduce_rate, |share| share.0),
         min_rate: written.min_rate.map_or(default.min_rate, |share| share.0),

@@ -112,7 +112,7 @@ impl<W> Scheduler<W> {
         }
         // One that a cut is not meant for spends so much less, and so keeps the whole rate.
         let is_spared =
-            candidate.assessment.position.class <= Class::Known && !rules.plan.feedback.cuts_all;
+            candidate.assessment.position.class <= Class::Known && !rules.plan.feedback.cuts_all();
         let part = if is_spared { rules.tuning.rate } else { 1.0 };
         let applies =
             if is_spared { self.written_q().is_some() } else { self.derived_rates_apply() };

@@ -51,7 +51,7 @@ impl<W> Scheduler<W> {
         let plan = &self.rules.plan;
         let is_strict = plan.leaky_bucket.is_some_and(|queue| queue.pacing == Pacing::Strict);
         self.written_q().is_some()
-            || self.rules.tuning.rate < 1.0 && self.rules.plan.feedback.cuts_all
+            || self.rules.tuning.rate < 1.0 && self.rules.plan.feedback.cuts_all()
             || self.is_overloaded()
                 && (self.rules.tuning.rate < 1.0 || plan.mode == Mode::Shadow || is_strict)
     }
