@@ -27,6 +27,8 @@ pub struct App {
     pub sends_head_first: bool,
     /// It has no queue, and answers 503 while all its servers are busy.
     pub sheds: bool,
+    /// The share of calls that it answers with a 503 at any load.
+    pub fails: f64,
     /// Its sidecars can read its CPU.
     pub shows_cpu: bool,
     /// The mean delay of a sidecar's timers and reads, as on a busy node.
@@ -43,6 +45,7 @@ impl App {
             hangs_up: false,
             sends_head_first: false,
             sheds: false,
+            fails: 0.0,
             shows_cpu: false,
             noise: 0.0,
         }

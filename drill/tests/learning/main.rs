@@ -211,6 +211,38 @@ fn users_are_served_in_the_first_flood_and_in_the_second_as_with_a_written_q() {
 }
 
 #[test]
+fn users_of_an_app_that_sheds_load_with_quick_errors_are_served_as_with_a_written_q() {
+    on_each(apps_in_a_flood(), |app, seed| {
+        let written = json!({"capacity": {"perPod": format!("{}/s", app.q)}});
+        let [learned, written, bypass] =
+            [json!({}), written, json!({"mode": "Bypass"})].map(|spec| {
+                let mut world = World::new(app, spec, seed);
+                world.sim.app.sheds = true;
+                world.play(0.3, 0.0, 30.0);
+                world.play(0.3, 4.0, 60.0).served()
+            });
+        let is_good = learned >= written - 0.03 && learned >= 2.0 * bypass;
+        (format!("{learned:.2} {written:.2} {bypass:.2}"), is_good)
+    });
+}
+
+#[test]
+fn errors_that_come_at_any_load_hold_nobody_back_in_a_rush() {
+    for fails in [0.2, 0.6] {
+        on_each(apps_in_a_flood(), |app, seed| {
+            let [weir, bypass] = [json!({}), json!({"mode": "Bypass"})].map(|spec| {
+                let mut world = World::new(app, spec, seed);
+                world.play(0.2, 0.0, 30.0);
+                world.sim.app.fails = fails;
+                world.play(0.8, 0.0, 60.0)
+            });
+            let is_good = weir.refused == 0 && weir.served() >= bypass.served() - 0.03;
+            (format!("{:.2} {:.2} {}", weir.served(), bypass.served(), weir.refused), is_good)
+        });
+    }
+}
+
+#[test]
 fn q_drifts_under_10_percent_in_an_overload_that_goes_on_for_an_hour() {
     on_each(apps().filter(|app| app.q <= 200.0), |app, seed| {
         let mut world = World::calm(app, seed);

@@ -173,7 +173,7 @@ impl World {
         }
         self.counts.answers += u32::from(end.is_served());
         self.counts.latency += now - sent;
-        self.counts.in_time += u32::from(is_user && now - sent <= PATIENCE);
+        self.counts.in_time += u32::from(is_user && end.is_served() && now - sent <= PATIENCE);
         if is_eager {
             self.send(None);
         }

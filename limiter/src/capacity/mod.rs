@@ -261,7 +261,7 @@ impl Capacity {
         let ended = self.routes.end(seat.entry, is_answered.then_some(time / price), now);
         seat.standing.into_iter().for_each(|it| self.holders.remove(it));
         match exit {
-            Exit::Shed => self.seats.note_shed(),
+            Exit::Shed => self.seats.note_shed(seat.began),
             Exit::Dropped => self.seats.note_drop(),
             _ => {}
         }

@@ -135,10 +135,11 @@ impl<T> World<T> {
         let Some(open) = self.calls.get(&number) else { return };
         let Job { work, wait } = open.call.job;
         let index = self.servers_of(open.pod);
+        let fails = self.app.fails > 0.0 && self.random.random_bool(self.app.fails);
         let servers = &mut self.servers[index];
         if work <= 0.0 {
             self.answer_after(wait, number, None);
-        } else if self.app.sheds && servers.are_busy() {
+        } else if fails || self.app.sheds && servers.are_busy() {
             self.answer_after(MILLISECOND, number, Some(StatusCode::SERVICE_UNAVAILABLE));
         } else {
             servers.run_until(self.now);

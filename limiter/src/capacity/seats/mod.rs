@@ -6,12 +6,14 @@
 mod judge;
 mod knee;
 mod round;
+mod shedding;
 mod spread;
 mod usual;
 
 pub(super) use self::judge::Fullness;
 use self::knee::Knee;
 use self::round::{Figures, Round};
+use self::shedding::Shedding;
 use self::spread::Spread;
 use self::usual::Usual;
 use super::Setting;
@@ -67,6 +69,8 @@ enum Phase {
     Cut { seats: f64, before: Figures },
     /// The app is full. In an overload, the limit is at its knee.
     Held,
+    /// It is full, and turns away what it has no room for.
+    Shedding(Shedding),
 }
 
 /// The seats that are taken now.
@@ -99,8 +103,8 @@ pub(super) struct Seats {
     fleet_knee: f64,
     /// The app has been seen with no queue, so its prices can be trusted.
     is_priced: bool,
-    /// It has no queue, and turns away what is over its knee.
-    sheds: bool,
+    /// The last time that its errors turned out not to come from load.
+    refuted: Option<Shedding>,
     usual: Usual,
     spread: Spread,
     mix: Mix,
@@ -141,7 +145,7 @@ impl Seats {
             knee: None,
             fleet_knee: 0.0,
             is_priced: false,
-            sheds: false,
+            refuted: None,
             usual: Usual::default(),
             spread: Spread::default(),
             mix: Mix::default(),
@@ -167,6 +171,7 @@ impl Seats {
         match (self.phase, self.knee) {
             (Phase::Raised { .. }, _) => self.floor,
             (Phase::Cut { seats, .. }, _) => seats,
+            (Phase::Shedding(shedding), _) => shedding.limit(),
             (Phase::Held, Some(knee)) if self.keeps_to_knee() => {
                 let busy = knee.at_most(0.5).max(self.fleet_knee.min(GAIN * knee.busy));
                 (HELD * busy + SPARE).round().max(1.0)
@@ -179,7 +184,7 @@ impl Seats {
     /// A written Q that the app bears out is proof enough that it is full, overload or not.
     fn keeps_to_knee(&self) -> bool {
         let is_as_written = self.setting.written_q.is_some() && self.seated_price() > FELT;
-        self.setting.keeps_to_knee() || self.sheds || is_as_written
+        self.setting.keeps_to_knee() || is_as_written
     }
 
     /// The seats that a written Q would keep busy.
@@ -266,7 +271,11 @@ impl Seats {
 
     /// Nobody may go beyond the limit: prices are being measured, or the app would turn them away.
     pub(super) fn is_strict(&self) -> bool {
-        self.is_cut() || self.is_held() && self.sheds
+        self.is_cut() || self.is_shedding()
+    }
+
+    fn is_shedding(&self) -> bool {
+        matches!(self.phase, Phase::Shedding(_))
     }
 
     fn is_cut(&self) -> bool {
@@ -274,7 +283,7 @@ impl Seats {
     }
 
     pub(super) fn is_held(&self) -> bool {
-        matches!(self.phase, Phase::Held)
+        matches!(self.phase, Phase::Held | Phase::Shedding(_))
     }
 
     fn is_open(&self) -> bool {
@@ -461,6 +470,9 @@ impl Seats {
         if is_quick && self.is_starting() && self.is_limited && self.limit() < MOST_FIRST_SEATS {
             self.floor = self.limit() + 1.0;
         }
+        if let Phase::Shedding(shedding) = &mut self.phase {
+            shedding.note_answer(self.at);
+        }
         self.round.note_answer(price, time, share);
         if self.is_calm() {
             self.usual.note_answer(share * price);
@@ -481,7 +493,10 @@ impl Seats {
         self.busy += 1.0;
     }
 
-    pub(super) fn note_shed(&mut self) {
+    pub(super) fn note_shed(&mut self, began: Moment) {
+        if let Phase::Shedding(shedding) = &mut self.phase {
+            shedding.note_error(began, self.at);
+        }
         self.round.note_shed();
     }
 

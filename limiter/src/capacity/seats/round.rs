@@ -25,8 +25,7 @@ const ANSWERS_PER_SEAT: f64 = 20.0;
 /// The app is deserted once so many callers have left it, and so many for each answer.
 const DEPARTURES: f64 = 4.0;
 const DEPARTURES_PER_ANSWER: f64 = 0.25;
-/// It sheds load once it has turned so many calls away, and so many for each answer.
-const SHED: f64 = 4.0;
+/// It sheds load once it turns away so many calls for each answer, by more than chance.
 const SHED_PER_ANSWER: f64 = 0.25;
 
 /// The calls that had the seats when a round began.
@@ -141,6 +140,10 @@ impl Round {
         self.shed += 1.0;
     }
 
+    pub(super) fn errors_per_answer(&self) -> f64 {
+        self.shed / self.answers
+    }
+
     /// Calls outlast their callers, so they are too late whatever their price.
     pub(super) fn is_deserted(&self) -> bool {
         self.departures >= DEPARTURES.max(DEPARTURES_PER_ANSWER * self.answers)
@@ -169,6 +172,8 @@ impl Round {
             calls >= (scale.variance / PRECISION.powi(2)).clamp(LEAST_COMPLETE, MOST_COMPLETE);
         let is_long = self.answers >= SPARSE_ANSWERS && seconds >= SPARSE_SECONDS;
         let is_settled = !self.is_settling && self.cohort.has_turned_over();
+        // Where rounds are long, so is the wait that a mistake about errors causes.
+        let doubt = seconds.min(2.0) * self.shed.sqrt();
         Figures {
             seconds,
             load: self.seat_seconds / seconds,
@@ -178,7 +183,7 @@ impl Round {
             error: ((scale.variance + EDGE_VARIANCE) / calls.max(1.0)).sqrt(),
             is_limited: self.limited_seconds > seconds / 2.0,
             is_silent: self.answers == 0.0,
-            is_shedding: self.shed >= SHED.max(SHED_PER_ANSWER * self.answers),
+            is_shedding: self.shed - doubt > SHED_PER_ANSWER * self.answers,
             is_telling: has_enough || is_overdue,
             is_settled,
             is_complete: is_settled && (is_precise || is_long) && seconds >= scale.shortest,

@@ -7,6 +7,7 @@ mod cut;
 mod held;
 mod open;
 mod raised;
+mod shedding;
 mod timing;
 
 use std::f64::consts::SQRT_2;
@@ -105,13 +106,8 @@ impl Judge<'_> {
             {
                 Some(deeper_cut(most, before))
             }
-            _ if round.is_shedding
-                && round.is_complete
-                && seats.is_priced
-                && self.seats.is_rush(self.round) =>
-            {
-                self.shedding()
-            }
+            Phase::Shedding(shedding) => self.shedding(shedding),
+            _ if self.begins_to_shed() => Some(self.shed()),
             Phase::Raised { before, .. } if seats.is_overtaken() => Some(self.full(before)),
             Phase::Raised { before, since } => self.raised(before, since),
             _ if !round.is_telling || seats.is_draining => None,
@@ -156,12 +152,6 @@ impl Judge<'_> {
         self.seats.phase
     }
 
-    /// An app with no queue is never late. Errors are its sign of being full, if they come with a rush.
-    fn shedding(&mut self) -> Option<Phase> {
-        self.seats.sheds = true;
-        Some(self.hold(Figures { busy: self.round.most_busy(), ..self.round }))
-    }
-
     /// A queue holds up every call. A run of slow calls leaves the typical one as it was.
     fn holds_up_all(&self) -> bool {
         self.round.typical_stretch > LATE * self.seats.spread.typical_stretch()
@@ -202,7 +192,6 @@ impl Judge<'_> {
 
     fn note_room(&mut self) {
         self.seats.knee = None;
-        self.seats.sheds = false;
         self.finding.fullness = Fullness::HasRoom;
     }
 

@@ -42,7 +42,7 @@ impl Seats {
         let is_doubtful = !self.is_priced || knee.busy < FALLEN * self.usual.work();
         self.is_open() && is_doubtful && round.is_late()
             || self.is_priced
-                && !self.sheds
+                && !self.is_shedding()
                 && knee.is_cut_due(self.round_time(), self.calm_at, self.at)
                 && (round.is_limited || round.is_late())
     }
