@@ -92,6 +92,21 @@ fn a_drill_aborts_when_regulars_suffer_and_refuses_an_excessive_rate() {
 }
 
 #[test]
+fn a_drill_on_generated_services_needs_no_target_and_compares_with_no_weir() {
+    let flags = "drill --services 1 --seed 1 --event steady,flood";
+    let (code, output) = weir(&Vec::from_iter(flags.split(' ')), "");
+    assert_eq!(code, Some(0), "{output}");
+    let scores = |event| {
+        let line = output.lines().find(|line| line.starts_with(event)).unwrap();
+        let cells = Vec::from_iter(line.split_whitespace());
+        [cells[2], cells[3]].map(|cell| cell.parse::<f64>().unwrap())
+    };
+    assert!(scores("steady").iter().all(|score| *score >= 99.0), "{output}");
+    let [direct, with_weir] = scores("flood");
+    assert!(with_weir >= 95.0 && with_weir > direct + 20.0, "{output}");
+}
+
+#[test]
 fn the_demo_cuts_both_pods_and_recovers() {
     let (code, output) = weir(&["demo"], "");
     assert_eq!(code, Some(0), "{output}");

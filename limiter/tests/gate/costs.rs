@@ -79,6 +79,17 @@ fn a_huge_declared_body_does_not_stop_the_pod() {
 }
 
 #[test]
+fn nor_does_one_answer_that_states_a_huge_cost() {
+    let spec = "capacity: {perPod: 1000/s}, routes: [{name: all, cost: {fromHeader: x-queries}}]";
+    let mut rig = Rig::new(policy(spec, ""));
+    assert_eq!(rig.offer(100.0, 3.0), 300);
+    rig.response.headers = head("/", &[("x-queries", "20000")]).headers;
+    assert!(rig.passes(&head("/", &[]), address(2)));
+    rig.response.headers.clear();
+    assert_eq!(rig.offer(100.0, 5.0), 500);
+}
+
+#[test]
 fn a_long_lived_request_takes_none_of_the_concurrency() {
     let routes = vec![Route { long_lived: true, cost: None, ..route("/events", base(1.0)) }];
     let mut rig = Rig::new(Plan { routes, concurrency: Some(2), ..tokens(100.0, 100.0) });

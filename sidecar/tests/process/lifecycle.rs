@@ -36,6 +36,16 @@ fn a_bad_reload_keeps_the_last_plan_and_a_good_one_keeps_the_balances() {
 }
 
 #[test]
+fn a_capacity_file_that_holds_zero_is_named_and_ignored() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, r#"{"perPod":0}"#).unwrap();
+    let flags = ["--capacity-file", file.path().to_str().unwrap()];
+    let sidecar = Sidecar::spawn("", App::answering(), &flags);
+    sidecar.logged("perPod must be above 0");
+    assert_eq!(sidecar.started().statuses(GET), [200; 20]);
+}
+
+#[test]
 fn a_file_behind_a_swapped_symlink_is_reloaded() {
     let sidecar = Sidecar::before_plain_app(ROOMY, &[]);
     let (target, link) = (sidecar.file.with_extension("v2"), sidecar.file.with_extension("link"));
