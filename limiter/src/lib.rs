@@ -51,7 +51,7 @@ pub use queue::Ticket;
 pub use request::client::{is_cdn_header, is_private_address};
 pub use request::pattern::compile_path_regex;
 pub use request::well_known::Checker;
-pub use request::{Fields, Head, RawHead, Seed, Tag, is_id};
+pub use request::{Fields, Head, RawHead, Seed, Tag, is_id, name_hash};
 pub use table::share::{set_table_memory, table_memory};
 pub use visitors::MAX_CLIENTS;
 pub use weir_plan as plan;

@@ -50,6 +50,15 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// A browser's names of one length mostly begin alike, so their last bytes are compared first.
+#[inline(always)]
+fn is_named(field: &Header, name: &str) -> bool {
+    let last = |name: &str| name.bytes().next_back().map(|byte| byte | 0x20);
+    field.name.len() == name.len()
+        && last(field.name) == last(name)
+        && field.name.eq_ignore_ascii_case(name)
+}
+
 enum Values<'a, 'n> {
     Parsed(http::header::ValueIter<'a, HeaderValue>),
     Raw(std::slice::Iter<'a, Header<'a>>, &'n str),
@@ -61,9 +70,7 @@ impl<'a> Iterator for Values<'a, '_> {
     fn next(&mut self) -> Option<&'a [u8]> {
         match self {
             Self::Parsed(values) => values.next().map(|value| value.as_bytes()),
-            Self::Raw(fields, name) => {
-                fields.find(|f| f.name.eq_ignore_ascii_case(name)).map(|f| f.value)
-            }
+            Self::Raw(fields, name) => fields.find(|f| is_named(f, name)).map(|f| f.value),
         }
     }
 }
@@ -72,9 +79,7 @@ impl<'a> DoubleEndedIterator for Values<'a, '_> {
     fn next_back(&mut self) -> Option<&'a [u8]> {
         match self {
             Self::Parsed(values) => values.next_back().map(|value| value.as_bytes()),
-            Self::Raw(fields, name) => {
-                fields.rfind(|f| f.name.eq_ignore_ascii_case(name)).map(|f| f.value)
-            }
+            Self::Raw(fields, name) => fields.rfind(|f| is_named(f, name)).map(|f| f.value),
         }
     }
 }

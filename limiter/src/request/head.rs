@@ -125,7 +125,8 @@ fn lowered(name: &[u8]) -> impl Iterator<Item = u8> {
 }
 
 /// The same for a header's name in any case. Anyone can make two collide.
-pub(crate) fn name_hash(name: &[u8]) -> u64 {
+#[inline]
+pub fn name_hash(name: &[u8]) -> u64 {
     const LOWER_CASE: u64 = u64::from_ne_bytes([0x20; 8]);
     let mix = |hash: u64, word: u64| {
         (hash.rotate_left(29) ^ (word | LOWER_CASE)).wrapping_mul(0x9e37_79b9_7f4a_7c15)

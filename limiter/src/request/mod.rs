@@ -22,7 +22,7 @@ use std::net::IpAddr;
 use http::header::{ACCESS_CONTROL_REQUEST_METHOD, CONTENT_TYPE, COOKIE, HeaderName, ORIGIN};
 
 pub use self::fields::Fields;
-pub use self::head::{Head, RawHead};
+pub use self::head::{Head, RawHead, name_hash};
 pub use self::path::is_id;
 pub(crate) use self::path::normalize;
 pub(crate) use self::seed::HashedKey;

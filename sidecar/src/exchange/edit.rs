@@ -4,7 +4,7 @@ use http::{HeaderMap, StatusCode};
 use weir_limiter::HeaderTerms;
 use weir_limiter::caller::is_own_cookie;
 
-use super::fields::{Fate, Fields, Name, Names, Pieces, to_map};
+use super::fields::{Fate, Fields, Name, Named, Names, Pieces, to_map};
 use super::{Request, Response};
 
 /// Takes a field's name, and its value in pieces.
@@ -13,8 +13,7 @@ pub(crate) type Add<'a> = &'a mut dyn FnMut(&str, &[&[u8]]);
 pub(crate) struct Edit<'a> {
     terms: &'a HeaderTerms,
     dropped: Names,
-    /// By `Connection`, as being for one hop.
-    named: &'a [&'a [u8]],
+    named: &'a Named<'a>,
     changes: Changes<'a>,
     pub(crate) add: &'a dyn Fn(Add),
 }
@@ -55,12 +54,14 @@ impl<'a> Edit<'a> {
     }
 
     fn keeps(&self, kind: Name, name: &str) -> bool {
-        let is_named =
-            || self.named.iter().any(|named| named.eq_ignore_ascii_case(name.as_bytes()));
         match kind {
             Name::Connection | Name::KeepAlive => false,
             _ if self.dropped.has(kind) => false,
-            _ => kind.is_vital() || kind == Name::Te || !is_named() && !self.terms.is_private(name),
+            _ => {
+                kind.is_vital()
+                    || kind == Name::Te
+                    || !self.named.has(name) && !self.terms.is_private(name)
+            }
         }
     }
 
@@ -127,7 +128,8 @@ fn forwarded_for<'a>(client: &'a str, line: &'a [u8]) -> Fate<'a> {
 /// Trailers come after a message was judged, so none may say what only a head can.
 pub(super) fn clean_trailers(trailers: &HeaderMap, terms: &HeaderTerms) -> HeaderMap {
     let dropped = Names::default().with(Name::Te, true).with(Name::Upgrade, true);
-    let edit = Edit { terms, dropped, named: &[], changes: Changes::default(), add: &|_| {} };
+    let named = &Named::default();
+    let edit = Edit { terms, dropped, named, changes: Changes::default(), add: &|_| {} };
     to_map(Fields::Parsed(trailers), |name, _| match Name::of(name) {
         kind if !kind.is_vital() && edit.keeps(kind, name) => Fate::Kept,
         _ => Fate::Dropped,

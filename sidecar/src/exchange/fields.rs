@@ -4,6 +4,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 pub(crate) use weir_limiter::Fields;
+use weir_limiter::name_hash;
 
 /// Each is compared with every field.
 const MAX_CONNECTION_OPTIONS: usize = 16;
@@ -125,6 +126,21 @@ impl Names {
     }
 }
 
+/// The fields that `Connection` names as being for one hop, each with its hash.
+#[derive(Default)]
+pub(super) struct Named<'a>(Vec<(u64, &'a [u8])>);
+
+impl Named<'_> {
+    #[inline]
+    pub(super) fn has(&self, name: &str) -> bool {
+        if self.0.is_empty() {
+            return false;
+        }
+        let (name, hash) = (name.as_bytes(), name_hash(name.as_bytes()));
+        self.0.iter().any(|named| named.0 == hash && named.1.eq_ignore_ascii_case(name))
+    }
+}
+
 /// What one pass over a head's fields finds.
 #[derive(Default)]
 pub(crate) struct Survey<'a> {
@@ -142,7 +158,7 @@ pub(crate) struct Survey<'a> {
     pub(super) closes: bool,
     pub(super) keeps_alive: bool,
     pub(super) upgrades: bool,
-    pub(super) named: Vec<&'a [u8]>,
+    pub(super) named: Named<'a>,
     pub(super) names_too_many: bool,
     pub(super) host: &'a [u8],
     pub(super) content_type: &'a [u8],
@@ -203,7 +219,9 @@ impl<'a> Survey<'a> {
                 _ if token.eq_ignore_ascii_case(b"keep-alive") => self.keeps_alive = true,
                 _ if token.eq_ignore_ascii_case(b"close") => self.closes = true,
                 _ if token.eq_ignore_ascii_case(b"upgrade") => self.upgrades = true,
-                _ if self.named.len() < MAX_CONNECTION_OPTIONS => self.named.push(token),
+                _ if self.named.0.len() < MAX_CONNECTION_OPTIONS => {
+                    self.named.0.push((name_hash(token), token))
+                }
                 _ => self.names_too_many = true,
             }),
             Name::Authorization => {

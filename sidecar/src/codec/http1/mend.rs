@@ -2,6 +2,7 @@
 
 use percent_encoding::{CONTROLS, percent_encode};
 
+use super::head::push;
 use crate::connection::preamble::is_token;
 use crate::exchange::Name;
 
@@ -12,12 +13,13 @@ fn is_control(byte: &u8) -> bool {
 }
 
 fn has_bare_return(head: &[u8]) -> bool {
-    memchr::memchr_iter(b'\r', head).any(|at| head.get(at + 1) != Some(&b'\n'))
+    let pairs = head.iter().zip(head.iter().skip(1));
+    pairs.fold(head.ends_with(b"\r"), |found, (a, b)| found | (*a == b'\r') & (*b != b'\n'))
 }
 
 /// The name of a line's field, if it has one, with any spaces around it left out.
 fn split(line: &[u8]) -> Option<(&str, &[u8])> {
-    let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+    let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
     let name = str::from_utf8(name.trim_ascii()).ok()?;
     (!name.is_empty() && name.bytes().all(is_token)).then_some((name, &value[1..]))
 }
@@ -67,7 +69,7 @@ pub(super) fn mend(head: &[u8], is_trusted: bool) -> Result<Vec<u8>, &'static st
                 out.extend(line.trim_ascii_start().iter().map(blank));
             }
             Some((name, value)) => {
-                out.extend(b"\r\n".iter().chain(name.as_bytes()).chain(b":"));
+                push(&mut out, [b"\r\n", name.as_bytes(), b":"]);
                 out.extend(value.iter().map(blank));
                 last = kind;
             }
