@@ -38,6 +38,12 @@ fn harmless_events_leave_a_service_no_worse_off() {
     with_no_numbers(&cases(30, Event::is_harmless));
 }
 
+/// Each has thousands of calls in flight, whose times vary widely.
+#[test]
+fn a_new_pod_does_not_take_its_slow_calls_for_a_queue() {
+    with_no_numbers(&[2004, 2030].map(|seed| (Service::generate(seed), Event::Steady)));
+}
+
 #[test]
 fn users_get_through_overloads_and_are_not_kept_long_in_a_flood() {
     let runs = with_no_numbers(&cases(10, |event| !event.is_harmless()));

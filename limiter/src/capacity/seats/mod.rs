@@ -470,8 +470,12 @@ impl Seats {
         if is_quick && self.is_starting() && self.is_limited && self.limit() < MOST_FIRST_SEATS {
             self.floor = self.limit() + 1.0;
         }
-        if let Phase::Shedding(shedding) = &mut self.phase {
-            shedding.note_answer(self.at);
+        match &mut self.phase {
+            Phase::Raised { before, .. } if time < before.typical_time => {
+                self.round.note_quick_answer(share)
+            }
+            Phase::Shedding(shedding) => shedding.note_answer(self.at),
+            _ => {}
         }
         self.round.note_answer(price, time, share);
         if self.is_calm() {

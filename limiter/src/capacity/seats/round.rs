@@ -55,6 +55,8 @@ pub(super) struct Round {
     answered_prices: f64,
     asked_prices: f64,
     log_stretches: f64,
+    log_times: f64,
+    quick_answers: f64,
     departures: f64,
     shed: f64,
 }
@@ -79,6 +81,10 @@ pub(super) struct Figures {
     pub(super) demand: f64,
     /// The geometric mean of each answer's time over its price. A few slow calls hardly move it.
     pub(super) typical_stretch: f64,
+    /// The geometric mean of those times, in seconds.
+    pub(super) typical_time: f64,
+    /// The share of answers that were quicker than the typical one before the seats were raised.
+    pub(super) quick_share: f64,
     /// The standard error of `busy`, as a share of it.
     pub(super) error: f64,
     /// Every seat was taken, and more were wanted, for most of the time.
@@ -119,6 +125,11 @@ impl Round {
         self.answers += share;
         self.answered_prices += share * price;
         self.log_stretches += share * (time / price).ln();
+        self.log_times += share * time.ln();
+    }
+
+    pub(super) fn note_quick_answer(&mut self, share: f64) {
+        self.quick_answers += share;
     }
 
     /// Calls from `began` have freed so many seats, and have left `load`.
@@ -156,7 +167,7 @@ impl Round {
 
     pub(super) fn figures(&self, scale: Scale, now: Moment) -> Figures {
         let seconds = now.seconds_since(self.began).max(f64::MIN_POSITIVE);
-        let calls = self.answered_prices / scale.seated_price;
+        let calls = (self.answered_prices / scale.seated_price).min(self.answers);
         let typical_stretch = (self.log_stretches / self.answers.max(1.0)).exp();
         // Under a load that keeps growing, the first of these would grow faster than the round.
         let latency = (self.seat_seconds / self.answers)
@@ -180,6 +191,8 @@ impl Round {
             busy: self.answered_prices.max(1e-6) / seconds,
             demand: self.asked_prices / seconds,
             typical_stretch,
+            typical_time: (self.log_times / self.answers.max(1.0)).exp(),
+            quick_share: self.quick_answers / self.answers.max(1.0),
             error: ((scale.variance + EDGE_VARIANCE) / calls.max(1.0)).sqrt(),
             is_limited: self.limited_seconds > seconds / 2.0,
             is_silent: self.answers == 0.0,

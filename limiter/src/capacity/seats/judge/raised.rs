@@ -14,6 +14,8 @@ const FIRST_RAISE: f64 = 4.0;
 const LATER_RAISE: f64 = 8.0;
 /// An app that has shown no more than this may have one worker.
 const FEW_SEATS: f64 = 16.0;
+/// A queue leaves fewer answers than this as quick as the typical one was before it.
+const QUICK_SHARE: f64 = 0.1;
 /// Seconds for which raised seats wait for the load to fill them.
 const RAISED_FOR: f64 = 8.0;
 
@@ -49,7 +51,10 @@ impl Judge<'_> {
         let is_new = !seats.is_priced && seats.knee.is_none();
         let slowing = if is_new { of_mean.min(of_typical) } else { of_mean.max(of_typical) };
         let is_late = round.is_late() || !seats.is_priced;
-        let is_slower = is_late
+        // New seats fill with slow calls before any of those ends, which looks like a queue.
+        let is_doubtful =
+            !seats.is_priced && round.quick_share > QUICK_SHARE && round.load >= FEW_SEATS;
+        let is_slower = (round.is_late() || is_late && !is_doubtful)
             && growth > 1.3
             && match (seats.is_priced, round.is_limited) {
                 (true, true) => slowing > growth.sqrt().clamp(LATE, SLOWER),
@@ -62,6 +67,7 @@ impl Judge<'_> {
         // The first measurement is worth a hurry, and a good one needs only to be borne out.
         let is_enough = round.is_complete
             || seats.knee.is_none()
+                && (round.is_settled || !is_doubtful)
                 && is_plain(if seats.is_priced { SLOWER.max(growth.sqrt()) } else { SLOWER });
         let is_borne_out = seats.is_well_measured()
             && is_plain(SLOWER)
