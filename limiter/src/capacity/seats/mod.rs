@@ -1,13 +1,15 @@
 //! How many requests the app may have at once.
 //!
-//! This file keeps the accounts and gives the limit. [`judge`] decides, round by round, which
-//! [`Phase`] comes next.
+//! This file keeps the accounts of calls, and [`time`] those of time. [`judge`] decides, round by
+//! round, which [`Phase`] comes next, and [`limit`] gives the seats in each.
 
 mod judge;
 mod knee;
+mod limit;
 mod round;
 mod shedding;
 mod spread;
+mod time;
 mod usual;
 
 pub(super) use self::judge::Fullness;
@@ -19,23 +21,11 @@ use self::usual::Usual;
 use super::Setting;
 use super::mix::Mix;
 use crate::Moment;
-use crate::fading::fade;
 
 /// Seats for each that is busy, as in TCP's BBR.
 const GAIN: f64 = 2.0;
-/// In an overload, strangers fill this share of the knee, so that little waits inside the app.
-const HELD: f64 = 0.95;
-/// A small app loses more by a seat too few than by one too many, so its limit is rounded up by this.
-const SPARE: f64 = 0.3;
-/// Seconds. Regulars feel a queue inside the app where its calls take longer than this.
-const FELT: f64 = 0.05;
 /// Under this share of the knee, the app is taken to have no queue.
 const CLEAR: f64 = 0.7;
-/// Seconds for which the most that the app has kept busy is remembered.
-const BUSY_MEMORY: f64 = 600.0;
-/// Seats that are no longer used fade over so many seconds, or so many turnovers if that is more.
-const FLOOR_MEMORY: f64 = 3.0;
-const FLOOR_TURNOVERS: f64 = 8.0;
 /// A new pod begins with few seats, so that its first prices have no queue in them. It adds more
 /// without an experiment up to this many, until it has so many samples.
 const FIRST_SEATS: f64 = 3.0;
@@ -50,14 +40,6 @@ const EARLY_SAMPLES: f64 = 100.0;
 const EARLY_LOAD: f64 = 1.5;
 /// In an overload, a price takes no more samples than this, and more where times vary.
 const ENOUGH_SAMPLES: f64 = 16.0;
-/// Seconds with every seat taken and none given back, beyond two turnovers, that double the limit.
-const STALL: f64 = 1.0;
-/// Some held seats are kept for regulars, so strangers wait once this share is taken.
-const NEARLY_FULL: f64 = 0.75;
-/// A change of the limit by this factor begins a new round.
-const STEP: f64 = 1.2;
-/// A pod that has more than the others keeps this share of it in an experiment.
-const KEPT_OF_OWN: f64 = 0.65;
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
@@ -167,39 +149,6 @@ impl Seats {
         }
     }
 
-    pub(super) fn limit(&self) -> f64 {
-        match (self.phase, self.knee) {
-            (Phase::Raised { .. }, _) => self.floor,
-            (Phase::Cut { seats, .. }, _) => seats,
-            (Phase::Shedding(shedding), _) => shedding.limit(),
-            (Phase::Held, Some(knee)) if self.keeps_to_knee() => {
-                let busy = knee.at_most(0.5).max(self.fleet_knee.min(GAIN * knee.busy));
-                (HELD * busy + SPARE).round().max(1.0)
-            }
-            (Phase::Held, Some(knee)) => open_limit(self.fair_share(knee)),
-            _ => open_limit(self.busy).max(self.floor),
-        }
-    }
-
-    /// A written Q that the app bears out is proof enough that it is full, overload or not.
-    fn keeps_to_knee(&self) -> bool {
-        let is_as_written = self.setting.written_q.is_some() && self.seated_price() > FELT;
-        self.setting.keeps_to_knee() || is_as_written
-    }
-
-    /// The seats that a written Q would keep busy.
-    fn written_busy(&self) -> Option<f64> {
-        self.setting.written_q.map(|q| q * self.mix.mean)
-    }
-
-    /// Pods that share a database keep whatever shares they have, unless each moves toward the rest.
-    fn fair_share(&self, knee: Knee) -> f64 {
-        match self.fleet_knee > 0.0 {
-            true => self.fleet_knee.max(KEPT_OF_OWN * knee.busy).min(GAIN * knee.busy),
-            false => knee.busy,
-        }
-    }
-
     pub(super) fn busy(&self) -> f64 {
         self.busy
     }
@@ -222,38 +171,6 @@ impl Seats {
 
     pub(super) fn knee(&self) -> Option<f64> {
         self.knee.map(|knee| knee.busy)
-    }
-
-    /// The most that the app has shown it can keep busy. Every doubt goes upward.
-    pub(super) fn most_busy(&self) -> f64 {
-        match (self.knee, self.phase) {
-            (Some(knee), _) => knee.at_most(1.5),
-            (None, Phase::Raised { before, .. }) => self.busy.max(before.busy).max(1.0),
-            _ => self.busy.max(1.0),
-        }
-    }
-
-    /// The most that it could keep busy. `None` for an app that has given no sign of being full.
-    pub(super) fn ceiling(&self) -> Option<f64> {
-        /// What one pod has shown may be this far under the truth.
-        const DOUBT: f64 = 3.0;
-        /// Seconds without calm that are a sign in themselves, or the time of so many calls.
-        const UNDECIDED: (f64, f64) = (8.0, 12.0);
-        let shown = self.most_busy();
-        match (self.knee, self.phase) {
-            (Some(_), _) => Some(self.fleet_knee.min(DOUBT * shown).max(shown)),
-            (None, Phase::Cut { before, .. }) => Some(before.busy),
-            (None, Phase::Raised { .. }) if self.is_priced => Some(DOUBT * shown),
-            // Calls that are far dearer than they look can keep every round from showing anything.
-            _ if self.is_priced
-                && self.is_limited
-                && self.at.seconds_since(self.calm_at)
-                    > UNDECIDED.0.max(UNDECIDED.1 * self.mix.seated) =>
-            {
-                Some(DOUBT * shown)
-            }
-            _ => None,
-        }
     }
 
     pub(super) fn is_well_measured(&self) -> bool {
@@ -335,117 +252,6 @@ impl Seats {
     /// The mean time of the calls that usually have the seats, in seconds.
     pub(super) fn turnover(&self) -> f64 {
         self.mix.seated * (1.0 + self.variance())
-    }
-
-    /// The seats have been `taken` since the last call.
-    pub(super) fn pass_time(&mut self, taken: Taken, setting: Setting, now: Moment) {
-        let seconds = now.seconds_since(self.at);
-        self.setting = setting;
-        self.taken = taken;
-        let share = if self.is_held() && setting.is_overloaded { NEARLY_FULL } else { 1.0 };
-        let is_limited =
-            setting.has_waiters && taken.all >= (share * self.limit()).floor().max(1.0);
-        if seconds > 0.0 {
-            self.is_limited = is_limited;
-        }
-        if self.is_calm() {
-            self.pass_calm_time(seconds);
-        }
-        self.pass_round_time(is_limited, now);
-        self.at = self.at.max(now);
-        if self.is_cut() && !setting.is_overloaded {
-            self.enter(Phase::Open);
-        }
-        if taken.all == 0.0 {
-            self.moved_at = now;
-        } else if is_limited {
-            self.check_for_stall();
-        }
-    }
-
-    fn pass_calm_time(&mut self, seconds: f64) {
-        let turnover = self.turnover();
-        self.calm_at = self.at;
-        self.usual.note_time(seconds, self.taken.all, turnover);
-        self.busy *= fade(seconds, BUSY_MEMORY);
-        let is_on_time = self.last_round.is_complete && !self.last_round.is_late();
-        if !self.is_priced && self.usual.is_known(turnover) && is_on_time {
-            self.is_priced = true;
-            // It was found with prices that could not be trusted.
-            self.knee = None;
-        }
-        if self.is_priced {
-            self.busy = self.busy.max(self.usual.busy());
-        }
-        if self.is_priced && self.floor > GAIN * self.taken.all {
-            self.floor *= fade(seconds, FLOOR_MEMORY.max(FLOOR_TURNOVERS * turnover));
-        }
-    }
-
-    fn pass_round_time(&mut self, is_limited: bool, now: Moment) {
-        self.follow_limit();
-        let is_filling =
-            self.is_open() || matches!(self.phase, Phase::Raised { .. }) && self.round.is_settling;
-        let has_filled = is_filling && is_limited && !self.was_limited;
-        // The time before would hide what the app does at the limit.
-        if has_filled || self.is_draining && self.has_drained() {
-            self.is_draining = false;
-            self.round = Round::after_settling(self.taken.priced, self.at);
-        }
-        self.was_limited |= is_limited;
-        self.round.note_time(now.seconds_since(self.at), self.taken.priced, is_limited);
-    }
-
-    /// Regulars may go beyond any limit but a cut.
-    fn has_drained(&self) -> bool {
-        let limit = self.limit();
-        self.taken.priced <= if self.is_cut() { limit } else { 1.5 * limit + 2.0 }
-    }
-
-    /// Calls that hang or only wait may have taken every seat of an app that has room.
-    fn check_for_stall(&mut self) {
-        let silence = self.at.seconds_since(self.moved_at);
-        let patience = STALL * 2_f64.powi(self.stalls) + 2.0 * self.expected_turnover();
-        if self.is_starting() && self.limit() < MOST_FIRST_SEATS && silence > FIRST_SILENCE {
-            self.floor = GAIN * self.limit();
-            self.moved_at = self.at;
-        } else if silence > patience && !matches!(self.phase, Phase::Raised { .. }) {
-            self.stalls += 1;
-            self.floor = (GAIN * self.limit()).max(self.taken.all + 1.0);
-            self.enter(Phase::Open);
-        }
-    }
-
-    /// At the pace of the last round.
-    fn expected_turnover(&self) -> f64 {
-        /// A round that was judged with no answer has no stretch to speak of.
-        const MOST_STRETCH: f64 = 1000.0;
-        let round = self.last_round;
-        self.turnover()
-            * if round.busy > 0.0 { round.stretch().clamp(1.0, MOST_STRETCH) } else { 1.0 }
-    }
-
-    fn enter(&mut self, phase: Phase) {
-        self.phase = phase;
-        self.round = Round::new(self.taken.priced, self.at);
-        if self.is_cut() || self.is_held() {
-            self.floor = 0.0;
-        }
-        self.follow_limit();
-        self.is_draining = self.is_cut() || self.is_draining && !self.has_drained();
-    }
-
-    fn follow_limit(&mut self) {
-        let change = self.limit() / self.round_limit;
-        if (1.0 / STEP..STEP).contains(&change) {
-            return;
-        }
-        self.round_limit = self.limit();
-        self.is_draining = change < 1.0 && self.setting.can_cut() && !self.has_drained();
-        if self.was_limited {
-            self.round = Round::after_settling(self.taken.priced, self.at);
-        }
-        self.was_limited &= change < 1.0;
     }
 
     pub(super) fn note_arrival(&mut self, price: f64) {
