@@ -21,6 +21,8 @@ pub(super) struct Mix {
     pub(super) seated: f64,
     /// The factor by which samples have moved its prices since the last survey.
     pub(super) drift: f64,
+    /// The same for the typical call's price, which a few dear routes hardly move.
+    pub(super) typical_drift: f64,
 }
 
 /// Forgets all uses but the latest `memory`. Routes that only wait are left out of the mix.
@@ -59,6 +61,7 @@ pub(super) fn survey<'a>(
         page: page.map_or(mean, |(price, _)| price.max(mean)),
         seated: sums.squared_prices / sums.prices,
         drift: sums.prices / sums.earlier_prices,
+        typical_drift: (sums.log_drifts / sums.uses).exp(),
     })
 }
 
@@ -70,6 +73,7 @@ struct Sums {
     prices: f64,
     squared_prices: f64,
     earlier_prices: f64,
+    log_drifts: f64,
 }
 
 impl Sums {
@@ -80,5 +84,6 @@ impl Sums {
         self.prices += route.uses * price;
         self.squared_prices += route.uses * price.powi(2);
         self.earlier_prices += route.uses * earlier;
+        self.log_drifts += route.uses * (price / earlier).ln();
     }
 }

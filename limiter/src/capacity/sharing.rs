@@ -79,7 +79,14 @@ impl Capacity {
             return;
         }
         let page = mean * baseline.page.clamp(1.0, DEAREST);
-        let mix = Mix { answers: FIRST_ANSWERS, mean, page, seated: page, drift: 1.0 };
+        let mix = Mix {
+            answers: FIRST_ANSWERS,
+            mean,
+            page,
+            seated: page,
+            drift: 1.0,
+            typical_drift: 1.0,
+        };
         self.mix = Some(mix);
         self.seats.adopt(mix, baseline.busy);
         for (tag, cost) in baseline.routes.iter().take(MAX_ROUTES).filter(|(_, cost)| *cost > 0.0) {

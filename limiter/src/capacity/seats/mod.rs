@@ -211,11 +211,13 @@ impl Seats {
         self.is_open() && !self.is_limited && !self.setting.is_overloaded
     }
 
+    /// It has been neither calm nor full.
+    fn is_new(&self) -> bool {
+        !self.is_priced && self.knee.is_none()
+    }
+
     fn is_starting(&self) -> bool {
-        self.is_open()
-            && !self.is_priced
-            && self.knee.is_none()
-            && self.spread.samples < FIRST_SAMPLES
+        self.is_open() && self.is_new() && self.spread.samples < FIRST_SAMPLES
     }
 
     /// How far the time of a call that begins now will tell its route's price. `answers` are those
@@ -323,10 +325,10 @@ impl Seats {
     pub(super) fn note_mix(&mut self, mix: Mix) {
         self.mix = mix;
         self.busy *= mix.drift;
-        self.round.reprice(mix.drift);
+        self.round.follow(mix);
         self.reprice(mix.drift);
         if let Phase::Raised { before, .. } | Phase::Cut { before, .. } = &mut self.phase {
-            *before = before.repriced(mix.drift);
+            *before = before.following(mix);
         }
     }
 

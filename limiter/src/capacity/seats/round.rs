@@ -1,6 +1,7 @@
 //! What the app did over a short time, under one number of seats.
 
 use crate::Moment;
+use crate::capacity::mix::Mix;
 
 /// A round is judged on at least so many answers, and on the time of so many of its dearer calls.
 const FEWEST_ANSWERS: f64 = 8.0;
@@ -160,9 +161,9 @@ impl Round {
         self.departures >= DEPARTURES.max(DEPARTURES_PER_ANSWER * self.answers)
     }
 
-    pub(super) fn reprice(&mut self, factor: f64) {
-        self.answered_prices *= factor;
-        self.log_stretches -= self.answers * factor.ln();
+    pub(super) fn follow(&mut self, mix: Mix) {
+        self.answered_prices *= mix.drift;
+        self.log_stretches -= self.answers * mix.typical_drift.ln();
     }
 
     pub(super) fn figures(&self, scale: Scale, now: Moment) -> Figures {
@@ -228,8 +229,18 @@ impl Figures {
         (ratio / bound).ln() > errors * self.error
     }
 
+    /// With the error of a comparison between the two.
+    pub(super) fn against(self, other: Self) -> Self {
+        Self { error: self.error.hypot(other.error), ..self }
+    }
+
     pub(super) fn is_late(&self) -> bool {
         self.is_over(self.stretch(), LATE)
+    }
+
+    pub(super) fn following(self, mix: Mix) -> Self {
+        let typical_stretch = self.typical_stretch / mix.typical_drift;
+        Self { typical_stretch, ..self.repriced(mix.drift) }
     }
 
     pub(super) fn repriced(self, factor: f64) -> Self {

@@ -19,7 +19,7 @@ impl Judge<'_> {
             && round.is_limited
             && round.is_over(round.stretch(), URGENT)
             && round.seconds > 2.0 * seats.seated_price();
-        let is_new = !seats.is_priced && seats.knee.is_none() && round.is_limited;
+        let is_new = seats.is_new() && round.is_limited;
         if !(round.is_settled || is_urgent || is_new && round.seconds > LONGEST_FIRST) {
             None
         } else if is_new {

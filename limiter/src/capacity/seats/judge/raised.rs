@@ -48,8 +48,8 @@ impl Judge<'_> {
         let of_typical = round.typical_stretch / before.typical_stretch;
         let of_mean = round.stretch() / before.likely_stretch();
         // A new pod's slow calls are still coming in, and they raise the mean with no queue at all.
-        let is_new = !seats.is_priced && seats.knee.is_none();
-        let slowing = if is_new { of_mean.min(of_typical) } else { of_mean.max(of_typical) };
+        let slowing =
+            if seats.is_new() { of_mean.min(of_typical) } else { of_mean.max(of_typical) };
         let is_late = round.is_late() || !seats.is_priced;
         // New seats fill with slow calls before any of those ends, which looks like a queue.
         let is_doubtful =
@@ -59,7 +59,7 @@ impl Judge<'_> {
             && match (seats.is_priced, round.is_limited) {
                 (true, true) => slowing > growth.sqrt().clamp(LATE, SLOWER),
                 (true, false) => slowing > SLOWER,
-                (false, _) => round.is_over(slowing, SLOWER_UNPRICED),
+                (false, _) => round.against(before).is_over(slowing, SLOWER_UNPRICED),
             };
         let is_overdue = seats.is_overdue() && (round.is_silent || of_typical > SLOWER);
         let is_readable = round.is_telling && !seats.round.is_settling;
@@ -77,9 +77,7 @@ impl Judge<'_> {
             self.note_tested();
             Some(Phase::Held)
         } else if is_overdue || is_readable && is_slower && is_enough {
-            // A full app answers as much at any load, whatever a short round says.
-            let busy = round.busy.max(FALLEN * before.most_busy()).min(round.load);
-            Some(self.full(Figures { busy, ..round }))
+            Some(self.slower(before, slowing))
         } else if is_readable
             && round.is_settled
             && !seats.is_priced
@@ -96,6 +94,23 @@ impl Judge<'_> {
         } else {
             Some(if seats.at.seconds_since(since) < RAISED_FOR { seats.phase } else { Phase::Open })
         }
+    }
+
+    /// With more seats, answers come so many times slower than `before`.
+    fn slower(&mut self, before: Figures, slowing: f64) -> Phase {
+        /// Standard errors that it takes to be sure on a new pod.
+        const SURE: f64 = 3.0;
+        let (seats, round) = (&mut *self.seats, self.round);
+        let is_sure = (slowing / SLOWER_UNPRICED).ln() >= SURE * round.against(before).error
+            || round.quick_share == 0.0;
+        if seats.is_new() && round.is_limited && !is_sure {
+            // Its first few calls may have been quick by chance. A queue grows with the seats.
+            seats.floor = GAIN * round.load;
+            return Phase::Raised { before, since: seats.at };
+        }
+        // A full app answers as much at any load, whatever a short round says.
+        let busy = round.busy.max(FALLEN * before.most_busy()).min(round.load);
+        self.full(Figures { busy, ..round })
     }
 
     /// The app is late, and as late with more seats as it was `before`.
