@@ -258,6 +258,9 @@ impl Seats {
 
     pub(super) fn note_arrival(&mut self, price: f64) {
         self.round.note_arrival(price);
+        if self.is_calm() {
+            self.usual.note_arrival(price);
+        }
     }
 
     pub(super) fn note_begin(&mut self, price: f64, taken: Taken) {

@@ -61,7 +61,7 @@ struct Judge<'a> {
 
 impl Seats {
     fn is_rush(&self, round: Figures) -> bool {
-        round.demand > RUSH * self.usual.work()
+        round.demand > RUSH * self.usual.demand()
     }
 
     /// Ends the round, if it has shown enough.

@@ -100,7 +100,14 @@ impl Judge<'_> {
     fn slower(&mut self, before: Figures, slowing: f64) -> Phase {
         /// Standard errors that it takes to be sure on a new pod.
         const SURE: f64 = 3.0;
+        /// The share of the demand that an app answers if it keeps up.
+        const KEPT_UP: f64 = 0.9;
         let (seats, round) = (&mut *self.seats, self.round);
+        let keeps_up = !round.is_limited && round.busy > KEPT_UP * round.demand;
+        if keeps_up && !seats.setting.keeps_to_knee() {
+            // It may have become slow since `before`, and fewer seats would help nobody.
+            return Phase::Open;
+        }
         let is_sure = (slowing / SLOWER_UNPRICED).ln() >= SURE * round.against(before).error
             || round.quick_share == 0.0;
         if seats.is_new() && round.is_limited && !is_sure {
