@@ -12,15 +12,22 @@ impl Judge<'_> {
     pub(super) fn open(&mut self) -> Option<Phase> {
         /// The largest error of a round that a new pod's first experiment is compared with.
         const FIRST_ERROR: f64 = 0.3;
-        /// Seconds. Callers cannot wait longer for the slowest calls of that round to end.
-        const LONGEST_FIRST: f64 = 8.0;
+        /// Callers cannot wait longer for a round's slowest calls to end: seconds, and latencies.
+        const LONGEST: (f64, f64) = (8.0, 4.0);
         let (seats, round) = (&*self.seats, self.round);
         let is_urgent = seats.is_priced
             && round.is_limited
             && round.is_over(round.stretch(), URGENT)
             && round.seconds > 2.0 * seats.seated_price();
         let is_new = seats.is_new() && round.is_limited;
-        if !(round.is_settled || is_urgent || is_new && round.seconds > LONGEST_FIRST) {
+        let is_dragging = seats.is_priced
+            && seats.knee.is_none()
+            && !seats.setting.is_overloaded
+            && round.is_limited
+            && round.seconds > LONGEST.0.max(LONGEST.1 * seats.mix.mean);
+        if is_dragging && !round.is_complete && !is_urgent {
+            Some(self.raise(round))
+        } else if !(round.is_settled || is_urgent || is_new && round.seconds > LONGEST.0) {
             None
         } else if is_new {
             // Its prices may have a queue in them, so being on time says nothing.

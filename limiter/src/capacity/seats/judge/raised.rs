@@ -27,7 +27,8 @@ impl Judge<'_> {
         let (needed, least) = match seats.is_priced {
             // The rush may be of calls that only look cheap, and more of those would cost users dear.
             true if is_rush => (0.0, GAIN),
-            true => (seats.usual.work() * before.likely_stretch(), GAIN),
+            // A full app must work off every seat too many, so a stretch in doubt counts for less.
+            true => (seats.usual.work() * before.likely_stretch() / before.error.exp(), GAIN),
             // Its first rounds have few answers, so it takes a larger step to show anything.
             false => (before.demand * before.stretch(), GAIN + 1.0),
         };
