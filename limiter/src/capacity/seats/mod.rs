@@ -85,6 +85,7 @@ pub(super) struct Seats {
     fleet_knee: f64,
     /// The app has been seen with no queue, so its prices can be trusted.
     is_priced: bool,
+    was_cut: bool,
     /// The last time that its errors turned out not to come from load.
     refuted: Option<Shedding>,
     usual: Usual,
@@ -127,6 +128,7 @@ impl Seats {
             knee: None,
             fleet_knee: 0.0,
             is_priced: false,
+            was_cut: false,
             refuted: None,
             usual: Usual::default(),
             spread: Spread::default(),

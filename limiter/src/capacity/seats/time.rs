@@ -109,6 +109,7 @@ impl Seats {
 
     pub(super) fn enter(&mut self, phase: Phase) {
         self.phase = phase;
+        self.was_cut |= self.is_cut();
         self.round = Round::new(self.taken.priced, self.at);
         if self.is_cut() || self.is_held() {
             self.floor = 0.0;

@@ -88,11 +88,6 @@ impl Judge<'_> {
             } else {
                 round.busy.max(seats.usual.busy()).max(seats.last_round.most_busy())
             };
-            let written = seats
-                .written_busy()
-                .filter(|_| !round.is_complete)
-                .map_or(0.0, |busy| FALLEN * busy);
-            let busy = busy.max(written.min(round.load));
             Some(self.full(Figures { busy, ..round }))
         } else if !round.is_limited || is_resting {
             round.is_complete.then_some(Phase::Open)

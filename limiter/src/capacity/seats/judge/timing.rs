@@ -13,6 +13,8 @@ const CAREFUL_ROUND: f64 = 0.5;
 const STEADY_ROUND: f64 = 1.0;
 /// Turnovers after which the calls in raised seats are overdue.
 const OVERDUE: f64 = 4.0;
+/// A calm with over this share of the knee in the app had a queue, and so have its prices.
+const CROWDED: f64 = 0.9;
 
 impl Seats {
     /// The seconds that a round takes: a turnover, or the time for enough answers.
@@ -34,13 +36,15 @@ impl Seats {
                 > (OVERDUE * self.expected_turnover()).max(0.5)
     }
 
-    /// A cut is due on the clock, or the app was found full before the overload with doubtful prices.
+    /// A cut is due on the clock, or the app was found full with doubtful prices.
     pub(super) fn awaits_cut(&self) -> bool {
         let may_cut = self.setting.is_overloaded && self.setting.can_cut() && !self.is_cut();
         let Some(knee) = self.knee.filter(|_| may_cut) else { return false };
         let round = self.last_round;
         let is_doubtful = !self.is_priced || knee.busy < FALLEN * self.usual.work();
+        let had_no_room = !self.was_cut && self.usual.load() > CROWDED * knee.busy;
         self.is_open() && is_doubtful && round.is_late()
+            || matches!(self.phase, Phase::Held) && had_no_room && round.is_limited
             || self.is_priced
                 && !self.is_shedding()
                 && knee.is_cut_due(self.round_time(), self.calm_at, self.at)
