@@ -45,6 +45,21 @@ fn a_new_pod_does_not_take_its_slow_calls_for_a_queue() {
 }
 
 #[test]
+fn a_new_pod_is_not_misled_by_first_calls_that_are_quick_by_chance() {
+    with_no_numbers(&[4778, 5349].map(|seed| (Service::generate(seed), Event::Steady)));
+}
+
+#[test]
+fn a_slow_dependency_is_no_rush() {
+    with_no_numbers(&[2092, 2098].map(|seed| (Service::generate(seed), Event::Slow)));
+}
+
+#[test]
+fn beside_a_job_no_regular_waits_until_it_gives_up() {
+    with_no_numbers(&[(Service::generate(3099), Event::Job)]);
+}
+
+#[test]
 fn users_get_through_overloads_and_are_not_kept_long_in_a_flood() {
     let runs = with_no_numbers(&cases(10, |event| !event.is_harmless()));
     let floods = runs.iter().filter(|run| matches!(run.event, Event::Flood | Event::BigFlood));
