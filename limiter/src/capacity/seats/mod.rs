@@ -89,6 +89,8 @@ pub(super) struct Seats {
     /// The last time that its errors turned out not to come from load.
     refuted: Option<Shedding>,
     usual: Usual,
+    /// The usual work when answers were last on time. It falls as an app slows, and demand does not.
+    timely_work: f64,
     spread: Spread,
     mix: Mix,
     /// Fading sums of the prices of the calls that have begun, and of their squares.
@@ -131,6 +133,7 @@ impl Seats {
             was_cut: false,
             refuted: None,
             usual: Usual::default(),
+            timely_work: 0.0,
             spread: Spread::default(),
             mix: Mix::default(),
             begun: 0.0,
@@ -260,9 +263,6 @@ impl Seats {
 
     pub(super) fn note_arrival(&mut self, price: f64) {
         self.round.note_arrival(price);
-        if self.is_calm() {
-            self.usual.note_arrival(price);
-        }
     }
 
     pub(super) fn note_begin(&mut self, price: f64, taken: Taken) {
@@ -339,6 +339,7 @@ impl Seats {
 
     fn reprice(&mut self, factor: f64) {
         self.usual.reprice(factor);
+        self.timely_work *= factor;
         self.fleet_knee *= factor;
         self.begun_squares *= factor;
         self.last_round = self.last_round.repriced(factor);

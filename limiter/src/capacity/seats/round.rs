@@ -229,11 +229,6 @@ impl Figures {
         (ratio / bound).ln() > errors * self.error
     }
 
-    /// With the error of a comparison between the two.
-    pub(super) fn against(self, other: Self) -> Self {
-        Self { error: self.error.hypot(other.error), ..self }
-    }
-
     pub(super) fn is_late(&self) -> bool {
         self.is_over(self.stretch(), LATE)
     }

@@ -13,7 +13,6 @@ pub(super) struct Usual {
     seconds: f64,
     seat_seconds: f64,
     prices: f64,
-    asked_prices: f64,
     answers: u32,
 }
 
@@ -23,11 +22,6 @@ impl Usual {
         self.seconds = self.seconds * kept + seconds;
         self.seat_seconds = self.seat_seconds * kept + seconds * taken;
         self.prices *= kept;
-        self.asked_prices *= kept;
-    }
-
-    pub(super) fn note_arrival(&mut self, price: f64) {
-        self.asked_prices += price;
     }
 
     pub(super) fn note_answer(&mut self, price: f64) {
@@ -37,13 +31,11 @@ impl Usual {
 
     pub(super) fn reprice(&mut self, factor: f64) {
         self.prices *= factor;
-        self.asked_prices *= factor;
     }
 
     /// For an app that can no longer do what it used to, or whose calm had a queue in it.
     pub(super) fn lower_to(&mut self, seats: f64) {
         self.prices = self.prices.min(seats * self.seconds);
-        self.asked_prices = self.asked_prices.min(seats * self.seconds);
         self.seat_seconds = self.seat_seconds.min(seats * self.seconds);
     }
 
@@ -59,11 +51,6 @@ impl Usual {
     /// The seats that the usual throughput needs, at today's prices.
     pub(super) fn work(&self) -> f64 {
         self.prices / self.seconds.max(f64::MIN_POSITIVE)
-    }
-
-    /// The seats that the usual arrivals need. Unlike the answers, they go on when the app slows.
-    pub(super) fn demand(&self) -> f64 {
-        self.asked_prices / self.seconds.max(f64::MIN_POSITIVE)
     }
 
     /// The seats that useful work has kept busy.

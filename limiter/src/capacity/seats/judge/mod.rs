@@ -61,7 +61,7 @@ struct Judge<'a> {
 
 impl Seats {
     fn is_rush(&self, round: Figures) -> bool {
-        round.demand > RUSH * self.usual.demand()
+        round.demand > RUSH * self.usual.work().max(self.timely_work)
     }
 
     /// Ends the round, if it has shown enough.
@@ -84,6 +84,9 @@ impl Seats {
             judge.finding.fullness = Fullness::Full(stint);
         }
         let finding = judge.finding;
+        if !round.is_late() {
+            self.timely_work = self.usual.work();
+        }
         self.was_limited = round.is_limited;
         self.last_round = round.repriced(finding.reprice.unwrap_or(1.0));
         self.enter(next);

@@ -52,7 +52,8 @@ impl Judge<'_> {
             Some(_) => self.note_room(),
             None => {}
         }
-        if round.is_limited {
+        // One overpriced route can put the mean on time while most calls wait.
+        if round.is_limited && round.typical_stretch < PLAIN_TYPICAL_STRETCH {
             // The highest of many rounds is high by chance.
             self.seats.busy = self.seats.busy.max(round.most_busy() / (1.0 + round.error / 2.0));
         }

@@ -60,7 +60,7 @@ impl Judge<'_> {
             && match (seats.is_priced, round.is_limited) {
                 (true, true) => slowing > growth.sqrt().clamp(LATE, SLOWER),
                 (true, false) => slowing > SLOWER,
-                (false, _) => round.against(before).is_over(slowing, SLOWER_UNPRICED),
+                (false, _) => round.is_over(slowing, SLOWER_UNPRICED),
             };
         let is_overdue = seats.is_overdue() && (round.is_silent || of_typical > SLOWER);
         let is_readable = round.is_telling && !seats.round.is_settling;
@@ -97,24 +97,34 @@ impl Judge<'_> {
         }
     }
 
-    /// With more seats, answers come so many times slower than `before`.
+    /// With more seats, answers come so many times slower than `before`. That may have been chance,
+    /// or the start of a slow spell.
     fn slower(&mut self, before: Figures, slowing: f64) -> Phase {
         /// Standard errors that it takes to be sure on a new pod.
         const SURE: f64 = 3.0;
+        /// With this share of quick answers, the typical one has hardly moved.
+        const AS_QUICK: f64 = 0.35;
         /// The share of the demand that an app answers if it keeps up.
         const KEPT_UP: f64 = 0.9;
         let (seats, round) = (&mut *self.seats, self.round);
-        let keeps_up = !round.is_limited && round.busy > KEPT_UP * round.demand;
-        if keeps_up && !seats.setting.keeps_to_knee() {
-            // It may have become slow since `before`, and fewer seats would help nobody.
-            return Phase::Open;
+        if seats.is_new() && !round.is_silent {
+            let error = round.error.hypot(before.error);
+            let is_sure =
+                (slowing / SLOWER_UNPRICED).ln() >= SURE * error || round.quick_share == 0.0;
+            if round.quick_share > AS_QUICK
+                || round.typical_time < LATE * seats.last_round.typical_time
+            {
+                return self.no_slower(before, slowing);
+            } else if round.is_limited && !is_sure {
+                // A queue would grow with the seats.
+                seats.floor = GAIN * round.load;
+                return Phase::Raised { before, since: seats.at };
+            }
         }
-        let is_sure = (slowing / SLOWER_UNPRICED).ln() >= SURE * round.against(before).error
-            || round.quick_share == 0.0;
-        if seats.is_new() && round.is_limited && !is_sure {
-            // Its first few calls may have been quick by chance. A queue grows with the seats.
-            seats.floor = GAIN * round.load;
-            return Phase::Raised { before, since: seats.at };
+        let was_slowing = !before.is_settled && round.stretch() < before.stretch();
+        let keeps_up = !round.is_limited && round.busy > KEPT_UP * round.demand;
+        if was_slowing && keeps_up && !seats.setting.keeps_to_knee() {
+            return Phase::Open;
         }
         // A full app answers as much at any load, whatever a short round says.
         let busy = round.busy.max(FALLEN * before.most_busy()).min(round.load);
