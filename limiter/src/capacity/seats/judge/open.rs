@@ -34,6 +34,10 @@ impl Judge<'_> {
             (round.is_complete || round.error <= FIRST_ERROR).then(|| self.raise(round))
         } else if round.is_late() {
             self.late()
+        } else if round.is_limited && round.typical_stretch > PLAIN_TYPICAL_STRETCH {
+            // Most calls wait, and an overpriced route hides that from the mean.
+            self.round.busy = round.busy.min(round.load / PLAIN_TYPICAL_STRETCH);
+            self.late()
         } else {
             self.on_time()
         }
@@ -52,8 +56,7 @@ impl Judge<'_> {
             Some(_) => self.note_room(),
             None => {}
         }
-        // One overpriced route can put the mean on time while most calls wait.
-        if round.is_limited && round.typical_stretch < PLAIN_TYPICAL_STRETCH {
+        if round.is_limited {
             // The highest of many rounds is high by chance.
             self.seats.busy = self.seats.busy.max(round.most_busy() / (1.0 + round.error / 2.0));
         }
