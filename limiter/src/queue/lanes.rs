@@ -13,7 +13,6 @@ use crate::class::{Class, Lane, PerClass, Position};
 /// Short of an overload, each step of rank counts as coming so many nanoseconds later. Light callers
 /// then go first, and a heavy one waits some seconds more but never starves.
 const NANOS_PER_RANK: i64 = 120_000_000;
-const NANOS_PER_REGULARS_RANK: i64 = 300_000_000;
 
 /// Names one place in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,11 +40,8 @@ impl Place {
         let Position { class, lane, rank } = position;
         let lane = if lane < Lane::Cheap { lane } else { Lane::New };
         // A regular that is out of line may have run away, so it waits for all who are in line.
-        let (is_last, step) = match lane {
-            Lane::Regular => (rank > 0, NANOS_PER_REGULARS_RANK),
-            _ => (false, NANOS_PER_RANK),
-        };
-        let order = (is_last.into(), arrived.as_nanos() as i64 + i64::from(rank) * step);
+        let is_last = lane == Lane::Regular && rank > 0;
+        let order = (is_last.into(), arrived.as_nanos() as i64 + i64::from(rank) * NANOS_PER_RANK);
         Self { class, lane, order, room }
     }
 }
