@@ -3,7 +3,7 @@
 use super::{FALLEN, Judge, PLAIN_STRETCH, URGENT};
 use crate::capacity::seats::Phase;
 use crate::capacity::seats::knee::Knee;
-use crate::capacity::seats::round::Figures;
+use crate::capacity::seats::round::{Figures, LATE};
 
 /// Before a round has settled, it takes this stretch of typical answers to leave no doubt of a queue.
 const PLAIN_TYPICAL_STRETCH: f64 = 3.0;
@@ -20,11 +20,13 @@ impl Judge<'_> {
             && round.is_over(round.stretch(), URGENT)
             && round.seconds > 2.0 * seats.seated_price();
         let is_new = seats.is_new() && round.is_limited;
-        let is_dragging = seats.is_priced
+        // For the first time, with no sign yet that the app is full.
+        let is_short_of_seats = seats.is_priced
             && seats.knee.is_none()
             && !seats.setting.is_overloaded
-            && round.is_limited
-            && round.seconds > LONGEST.0.max(LONGEST.1 * seats.mix.mean);
+            && round.is_limited;
+        let is_dragging =
+            is_short_of_seats && round.seconds > LONGEST.0.max(LONGEST.1 * seats.mix.mean);
         if is_dragging && !round.is_complete && !is_urgent {
             Some(self.raise(round))
         } else if !(round.is_settled || is_urgent || is_new && round.seconds > LONGEST.0) {
@@ -34,7 +36,10 @@ impl Judge<'_> {
             (round.is_complete || round.error <= FIRST_ERROR).then(|| self.raise(round))
         } else if round.is_late() {
             self.late()
-        } else if round.is_limited && round.typical_stretch > PLAIN_TYPICAL_STRETCH {
+        } else if is_short_of_seats
+            && round.stretch() < LATE
+            && round.typical_stretch > PLAIN_TYPICAL_STRETCH
+        {
             // Most calls wait, and an overpriced route hides that from the mean.
             self.round.busy = round.busy.min(round.load / PLAIN_TYPICAL_STRETCH);
             self.late()
