@@ -39,9 +39,9 @@ impl Place {
     pub(super) fn by_arrival(arrived: Moment, position: Position, room: u64) -> Self {
         let Position { class, lane, rank } = position;
         let lane = if lane < Lane::Cheap { lane } else { Lane::New };
-        // A regular that is out of line may have run away, so it waits for all who are in line.
-        let is_last = lane == Lane::Regular && rank > 0;
-        let order = (is_last.into(), arrived.as_nanos() as i64 + i64::from(rank) * NANOS_PER_RANK);
+        // Regulars are few and known, so the lighter of them go first.
+        let first = if lane == Lane::Regular { rank } else { 0 };
+        let order = (first, arrived.as_nanos() as i64 + i64::from(rank) * NANOS_PER_RANK);
         Self { class, lane, order, room }
     }
 }

@@ -20,6 +20,9 @@ use crate::{Cost, Moment};
 
 /// Places that are searched for work behind calls that cannot go yet.
 const LOOK_AHEAD: usize = 128;
+/// Seconds. Short of an overload, a regular who has waited so long goes before lighter ones.
+/// Many callers give up after twice that.
+const STARVED: f64 = 5.0;
 
 /// What a request asks of both stages.
 #[derive(Clone, Copy, Debug)]
@@ -360,6 +363,12 @@ impl<T> Queue<T> {
         Some(waiting.item)
     }
 
+    fn starved(&self, now: Moment) -> Option<Ticket> {
+        let oldest = self.waiting.iter().take(LOOK_AHEAD);
+        let mut starved = oldest.take_while(|(_, one)| now.seconds_since(one.arrived) > STARVED);
+        starved.find(|(_, one)| one.claim.standing.is_usual()).map(|(ticket, _)| *ticket)
+    }
+
     /// The request that goes next, and when, unless it waits for a seat.
     fn next(
         &self,
@@ -373,6 +382,7 @@ impl<T> Queue<T> {
             .reserved
             .first()
             .copied()
+            .or_else(|| self.starved(now).filter(|_| !conditions.is_overloaded))
             .or_else(|| self.lanes.next(conditions.room, is_regular))?;
         let has_seat = |ticket: &Ticket| {
             self.waiting.get(ticket).is_some_and(|one| self.has_seat(&one.claim, conditions))

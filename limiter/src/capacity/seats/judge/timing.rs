@@ -13,6 +13,8 @@ const CAREFUL_ROUND: f64 = 0.5;
 const STEADY_ROUND: f64 = 1.0;
 /// Turnovers after which the calls in raised seats are overdue.
 const OVERDUE: f64 = 4.0;
+/// A calm with so many times the knee in the app had a queue, and so have its prices.
+const CROWDED: f64 = 1.2;
 
 impl Seats {
     /// The seconds that a round takes: a turnover, or the time for enough answers.
@@ -40,8 +42,7 @@ impl Seats {
         let Some(knee) = self.knee.filter(|_| may_cut) else { return false };
         let round = self.last_round;
         let is_doubtful = !self.is_priced || knee.busy < FALLEN * self.usual.work();
-        // A calm with more than the knee in the app had a queue, and so have its prices.
-        let had_no_room = !self.was_cut && self.usual.load() > knee.busy;
+        let had_no_room = !self.was_cut && self.usual.load() > CROWDED * knee.busy;
         self.is_open() && is_doubtful && round.is_late()
             || matches!(self.phase, Phase::Held) && had_no_room && round.is_limited
             || self.is_priced
