@@ -382,7 +382,7 @@ impl<T> Queue<T> {
             .reserved
             .first()
             .copied()
-            .or_else(|| self.starved(now).filter(|_| !conditions.is_overloaded))
+            .or_else(|| if conditions.is_overloaded { None } else { self.starved(now) })
             .or_else(|| self.lanes.next(conditions.room, is_regular))?;
         let has_seat = |ticket: &Ticket| {
             self.waiting.get(ticket).is_some_and(|one| self.has_seat(&one.claim, conditions))
