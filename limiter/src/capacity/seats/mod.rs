@@ -14,7 +14,7 @@ mod usual;
 
 pub(super) use self::judge::Fullness;
 use self::knee::Knee;
-use self::round::{Figures, Round};
+use self::round::{Figures, LATE, Round};
 use self::shedding::Shedding;
 use self::spread::Spread;
 use self::usual::Usual;
@@ -225,15 +225,32 @@ impl Seats {
         self.is_open() && self.is_new() && self.spread.samples < FIRST_SAMPLES
     }
 
+    /// A queue holds up every call. A run of slow calls leaves the typical one as it was.
+    fn holds_up_all(&self, round: Figures) -> bool {
+        round.typical_stretch > LATE * self.spread.typical_stretch()
+    }
+
+    /// Where a few slow calls take most of the time, the load swings with them and not with a queue.
+    /// Quick calls end first, so samples under the usual load alone would leave early prices low.
+    fn swinging_load(&self) -> Option<f64> {
+        /// The mean stretch is so many times the typical one.
+        const SKEWED: f64 = 1.5;
+        let round = self.last_round;
+        let has_been_full = self.is_priced && self.knee.is_some() || self.setting.keeps_to_knee();
+        let has_queue = has_been_full || round.is_limited || self.holds_up_all(round);
+        let is_skewed = round.stretch() > SKEWED * round.typical_stretch;
+        (round.is_complete && is_skewed && !has_queue).then_some(round.load)
+    }
+
     /// How far the time of a call that begins now will tell its route's price. `answers` are those
     /// that the price has so far, and `None` for a route that needs a first sample at any load.
     pub(super) fn sample_weight(&self, answers: Option<f64>) -> f64 {
-        let clear = match self.knee {
+        let swing = self.swinging_load();
+        let usual = self.usual.load().max(swing.unwrap_or(0.0));
+        let clear = match self.knee.filter(|_| swing.is_none()) {
             Some(knee) => (CLEAR * knee.busy).round(),
-            None if self.is_calm() && self.spread.samples < EARLY_SAMPLES => {
-                EARLY_LOAD * self.usual.load()
-            }
-            None => self.usual.load(),
+            None if self.is_calm() && self.spread.samples < EARLY_SAMPLES => EARLY_LOAD * usual,
+            None => usual,
         };
         // Other pods may fill a shared database while this one has few calls in it.
         let is_contended = self.setting.keeps_to_knee() && self.was_limited;
@@ -241,7 +258,7 @@ impl Seats {
             (self.taken.all < clear.max(1.0) || self.is_starting())
                 && (!is_contended || answers < ENOUGH_SAMPLES * (1.0 + self.variance()))
         };
-        let clear = (EARLY_LOAD * self.usual.load()).max(CLEAR * self.knee().unwrap_or(0.0));
+        let clear = (EARLY_LOAD * usual).max(CLEAR * self.knee().unwrap_or(0.0));
         let weight = ((clear.max(1.0) + 1.0) / (self.taken.all + 2.0)).min(1.0).powi(2);
         if answers.is_none_or(is_wanted) { weight } else { 0.0 }
     }

@@ -155,11 +155,6 @@ impl Judge<'_> {
         self.seats.phase
     }
 
-    /// A queue holds up every call. A run of slow calls leaves the typical one as it was.
-    fn holds_up_all(&self) -> bool {
-        self.round.typical_stretch > LATE * self.seats.spread.typical_stretch()
-    }
-
     fn confirmed_knee(&self) -> f64 {
         self.seats.knee.filter(|knee| knee.is_confirmed).map_or(0.0, |knee| knee.busy)
     }

@@ -79,7 +79,7 @@ impl Judge<'_> {
         let is_plain = round.typical_stretch > PLAIN_TYPICAL_STRETCH
             || seats.setting.written_q.is_some_and(|q| round.load > q * seats.mix.page)
             || round.is_settled
-                && self.holds_up_all()
+                && seats.holds_up_all(round)
                 && (is_overloaded && round.is_limited
                     || round.is_over(round.stretch(), PLAIN_STRETCH));
         let has_halved =

@@ -107,13 +107,16 @@ impl Judge<'_> {
         /// The share of the demand that an app answers if it keeps up.
         const KEPT_UP: f64 = 0.9;
         let (seats, round) = (&mut *self.seats, self.round);
+        // Slow calls were still coming in, and they raise the mean with no queue at all.
+        let was_filling = seats.is_new() || seats.knee.is_none() && !before.is_settled;
+        if was_filling && round.quick_share > AS_QUICK {
+            return self.no_slower(before, slowing);
+        }
         if seats.is_new() && !round.is_silent {
             let error = round.error.hypot(before.error);
             let is_sure =
                 (slowing / SLOWER_UNPRICED).ln() >= SURE * error || round.quick_share == 0.0;
-            if round.quick_share > AS_QUICK
-                || round.typical_time < LATE * seats.last_round.typical_time
-            {
+            if round.typical_time < LATE * seats.last_round.typical_time {
                 return self.no_slower(before, slowing);
             } else if round.is_limited && !is_sure {
                 // A queue would grow with the seats.
@@ -141,7 +144,8 @@ impl Judge<'_> {
         let is_rush = self.seats.is_rush(before) || self.seats.is_rush(round);
         let has_enough = is_rush && before.is_settled && round.busy > self.seats.usual.work();
         let was_full = self.seats.knee.is_some() || round.is_over(round.stretch(), PLAIN_STRETCH);
-        if is_priced && has_enough && was_full && round.is_limited && self.holds_up_all() {
+        if is_priced && has_enough && was_full && round.is_limited && self.seats.holds_up_all(round)
+        {
             // It may only have taken more of a database from other pods, so it waits for its next turn.
             return self.hold(round);
         }
