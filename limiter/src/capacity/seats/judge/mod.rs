@@ -132,10 +132,13 @@ impl Judge<'_> {
             true => knee.busy / self.finding.reprice.unwrap_or(1.0),
             false => round.busy,
         };
-        (self.was_measured || round.is_limited && !was_cut).then_some(Stint {
+        let had_queue = round.is_late() && round.is_settled && !was_cut && round.load > knee.busy;
+        // A pod with seats to spare may have all of its queue in a database that others fill too.
+        let is_full = round.is_limited && !was_cut || had_queue && seats.setting.keeps_to_knee();
+        (self.was_measured || is_full).then_some(Stint {
             seconds: round.seconds,
             answers: busy * round.seconds / seats.mix.mean,
-            had_queue: round.is_late() && round.is_settled && !was_cut && round.load > knee.busy,
+            had_queue,
         })
     }
 
