@@ -60,6 +60,11 @@ fn beside_a_job_no_regular_waits_until_it_gives_up() {
 }
 
 #[test]
+fn a_job_on_a_slow_app_with_hits_and_misses_is_no_overload() {
+    with_no_numbers(&[7058, 9990].map(|seed| (Service::generate(seed), Event::Job)));
+}
+
+#[test]
 fn users_get_through_overloads_and_are_not_kept_long_in_a_flood() {
     let runs = with_no_numbers(&cases(10, |event| !event.is_harmless()));
     let floods = runs.iter().filter(|run| matches!(run.event, Event::Flood | Event::BigFlood));
