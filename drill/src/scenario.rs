@@ -62,6 +62,10 @@ pub struct Scenario {
     /// Bots send the same headers as people, at random times. Otherwise they run like clockwork,
     /// and say what they are.
     pub disguised: bool,
+    /// A caller gives up after this long.
+    pub timeout: f64,
+    /// For real users, and again for bots. A request that finds this many unanswered is not sent.
+    pub max_open: usize,
     pub seed: u64,
 }
 
@@ -84,6 +88,8 @@ impl Scenario {
             bot_rate: 2.0,
             sleeper_rate: 0.3,
             disguised: true,
+            timeout: 2.0,
+            max_open: 4000,
             seed: 1,
         }
     }

@@ -110,7 +110,7 @@ impl Load {
         }
     }
 
-    /// A known caller has given up after a real wait. One or two callers say nothing of the rest.
+    /// A caller has given up after a real wait. One or two callers say nothing of the rest.
     /// `client` is `None` where an ingress hides who it was.
     pub(crate) fn note_departure(&mut self, client: Option<u64>, now: Moment) {
         if let Some(client) = client {

@@ -20,9 +20,7 @@ use weir_limiter::caller::{PASS_NAME, solve};
 use super::slow;
 use crate::target::{self, Client};
 
-/// For real users, and again for bots. A bot's request that finds this many unanswered is not sent.
-const MAX_OUTSTANDING: usize = 4000;
-const PATIENCE: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A phone's time to solve a challenge.
 const SOLVING: Duration = Duration::from_secs(1);
 /// The regulars' latest requests that an abort is judged by: a second's worth, and at least this.
@@ -53,6 +51,7 @@ impl Result {
 struct Stage {
     site: Site,
     calm: f64,
+    timeout: Duration,
     start: Instant,
     watched: usize,
     /// Real users have connections of their own, so that they never wait for a bot's.
@@ -71,7 +70,7 @@ struct Notes {
 /// Checks that a page is served, before it is asked for thousands of times.
 pub(super) async fn probe(page: &Uri) -> anyhow::Result<()> {
     let answer = timeout(
-        5 * PATIENCE,
+        PROBE_TIMEOUT,
         target::client().request(http::Request::get(page).body(Empty::new())?),
     )
     .await;
@@ -108,7 +107,7 @@ impl Stage {
     }
 
     async fn fire(&self, shot: Shot, client: &Client) {
-        let answer = timeout(PATIENCE, self.fetch(&shot, client)).await.ok().flatten();
+        let answer = timeout(self.timeout, self.fetch(&shot, client)).await.ok().flatten();
         self.note(
             &shot,
             match answer.as_ref().map(|(status, _)| status.as_u16()) {
@@ -158,9 +157,10 @@ pub async fn play(scenario: &Scenario, site: &Site, least_percent: f64) -> Resul
     let stage = Arc::new(Stage {
         site: site.clone(),
         calm: scenario.calm,
+        timeout: Duration::from_secs_f64(scenario.timeout),
         start: Instant::now(),
         watched: ((f64::from(scenario.regulars) * scenario.user_rate) as usize).max(FEWEST_WATCHED),
-        sides: [(); 2].map(|()| (target::client(), Arc::new(Semaphore::new(MAX_OUTSTANDING)))),
+        sides: [(); 2].map(|()| (target::client(), Arc::new(Semaphore::new(scenario.max_open)))),
         notes: Mutex::default(),
     });
     let at = |seconds: f64| stage.start + Duration::from_secs_f64(seconds);

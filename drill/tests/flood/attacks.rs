@@ -5,7 +5,7 @@ use weir_drill::Attack::{self, *};
 use weir_drill::services::Shape;
 use weir_drill::{Role, Scenario, Schedule, Shot};
 
-use crate::world::{App, World, percentile, run, run_timed};
+use crate::world::{App, World, percentile, run, run_timed, unbounded};
 
 /// The least share of regulars' and of newcomers' requests that must be served within a second.
 const TARGETS: [(Attack, f64, f64); 8] = [
@@ -65,7 +65,7 @@ fn meets_targets(
 }
 
 fn usual(capacity: f64) -> impl Fn(Attack) -> Scenario {
-    move |attack| Scenario::new(capacity, Some(attack))
+    move |attack| unbounded(capacity, Some(attack))
 }
 
 fn ten_workers() -> App {
@@ -75,6 +75,13 @@ fn ten_workers() -> App {
 #[test]
 fn at_a_capacity_of_1000() {
     meets_targets("Q = 1,000/s", &ten_workers(), json!({}), FULL, usual(1000.0));
+}
+
+/// The backlog is never too long, but its callers give up.
+#[test]
+fn with_bots_that_have_only_so_many_connections() {
+    let scenario = |attack| Scenario::new(1000.0, Some(attack));
+    meets_targets("4,000 connections", &ten_workers(), json!({}), FULL, scenario);
 }
 
 #[test]

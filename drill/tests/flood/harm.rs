@@ -6,11 +6,11 @@ use serde_json::json;
 use weir_drill::{Attack, Role, Scenario, Schedule, Shot};
 use weir_limiter::Class;
 
-use crate::world::{App, World, anonymous};
+use crate::world::{App, World, anonymous, unbounded};
 
 /// Real users alone, at this share of the capacity.
 fn calm(capacity: f64, share: f64, length: f64) -> Scenario {
-    let usual = Scenario::new(capacity, None);
+    let usual = unbounded(capacity, None);
     let user_rate = capacity * share / f64::from(usual.regulars);
     Scenario { user_rate, newcomers: 0.0, calm: 0.0, length, ..usual }
 }
@@ -88,7 +88,7 @@ fn when_real_users_triple_none_turns_suspect_and_the_app_stays_at_its_release_ra
 
 /// Plays a botnet in which the regulars' requests are changed by `recast`.
 fn regulars_served(action: &str, mut recast: impl FnMut(Shot) -> Option<Shot>) -> Option<f64> {
-    let scenario = Scenario { disguised: false, ..Scenario::new(1000.0, Some(Attack::Botnet)) };
+    let scenario = Scenario { disguised: false, ..unbounded(1000.0, Some(Attack::Botnet)) };
     let mut world =
         World::new(&scenario, &App::new(10, 0.01), &json!({"behavior": {"action": action}}));
     let shots = Schedule::new(&scenario);
@@ -150,4 +150,15 @@ fn pressure_ends_with_the_attack_even_on_a_busy_pod() {
     let mut world = World::new(&scenario, &App::new(10, 0.01), &json!({}));
     world.play(anonymous(&scenario).filter(|shot| shot.role == Role::Regular || shot.at < 15.0));
     assert!(refused(&world) > 0 && !world.counts().is_under_pressure);
+}
+
+/// The crowd is 4 s of the app's work.
+#[test]
+fn a_crowd_of_strangers_is_pressure_only_if_they_give_up_after_a_real_wait() {
+    for (timeout, is_pressure) in [(0.5, false), (2.0, true), (10.0, false)] {
+        let crowd = Scenario { length: 0.5, timeout, ..unbounded(1000.0, Some(Attack::Botnet)) };
+        let world = play(&crowd, &App::new(10, 0.01));
+        assert_eq!(world.counts().is_under_pressure, is_pressure, "{timeout}");
+        assert!(is_pressure || refused(&world) == 0, "{timeout}");
+    }
 }

@@ -9,7 +9,7 @@ use rand::rngs::SmallRng;
 use serde_json::{Value, json};
 use weir_drill::services::Shape;
 use weir_drill::sim::{self, Call, End, Ended, INGRESS, Job};
-use weir_drill::{Fate, Jar, Role, Scenario, Schedule, Score, Shot, Site, Summary};
+use weir_drill::{Attack, Fate, Jar, Role, Scenario, Schedule, Score, Shot, Site, Summary};
 use weir_limiter::GateCounts;
 use weir_limiter::caller::{PASS_NAME, Page, Reply, solve};
 
@@ -55,8 +55,9 @@ pub(crate) struct World {
     world: sim::World<Shot>,
     app: App,
     site: Site,
-    calm: f64,
-    open: usize,
+    scenario: Scenario,
+    /// Of real users, and of bots.
+    open: [usize; 2],
     jars: HashMap<usize, Jar>,
     /// By actor: its solution, and when it has that.
     solutions: BTreeMap<usize, (String, f64)>,
@@ -76,6 +77,11 @@ pub(crate) struct Times {
 
 pub(crate) fn percentile(times: &mut [f64], percent: usize) -> f64 {
     *times.select_nth_unstable_by(times.len() * percent / 100, f64::total_cmp).1
+}
+
+/// Its callers never give up, and its bots send however many requests are unanswered.
+pub(crate) fn unbounded(capacity: f64, attack: Option<Attack>) -> Scenario {
+    Scenario { timeout: f64::INFINITY, max_open: usize::MAX, ..Scenario::new(capacity, attack) }
 }
 
 /// Each request comes from a new address, so nobody has a history.
@@ -98,8 +104,8 @@ impl World {
                 address_header: HeaderName::from_static("x-forwarded-for"),
             },
             app: app.clone(),
-            calm: scenario.calm,
-            open: 0,
+            scenario: scenario.clone(),
+            open: [0; 2],
             jars: HashMap::new(),
             solutions: BTreeMap::new(),
             random: SmallRng::seed_from_u64(scenario.seed),
@@ -125,7 +131,7 @@ impl World {
             }
             self.send(shot);
         }
-        while self.open > 0 {
+        while self.open != [0; 2] {
             let ended = self.world.next_end(f64::INFINITY).unwrap();
             self.hear(ended);
         }
@@ -133,6 +139,10 @@ impl World {
     }
 
     fn send(&mut self, shot: Shot) {
+        let is_bot = shot.role == Role::Attacker;
+        if is_bot && self.open[1] >= self.scenario.max_open {
+            return;
+        }
         if let Some((pass, _)) = self.solutions.get(&shot.actor).filter(|(_, at)| *at <= shot.at) {
             self.jars.entry(shot.actor).or_default().keep(&format!("{PASS_NAME}={pass}"));
         }
@@ -140,24 +150,27 @@ impl World {
         let App { latency, shape, heavy_factor, heavy_is_idle, slowdown, .. } = self.app;
         let light = latency
             * shape.map_or(1.0, |shape| shape.draw(&mut self.random))
-            * if shot.at >= self.calm { slowdown } else { 1.0 };
+            * if shot.at >= self.scenario.calm { slowdown } else { 1.0 };
         let whole = light * if shot.is_heavy { heavy_factor } else { 1.0 };
         let work = if heavy_is_idle { light } else { whole };
-        self.open += 1;
-        self.world.send(Call::new(head, INGRESS, Job { work, wait: whole - work }, shot));
+        self.open[usize::from(is_bot)] += 1;
+        let call = Call::new(head, INGRESS, Job { work, wait: whole - work }, shot);
+        let timeout = Some(self.scenario.timeout).filter(|it| it.is_finite());
+        self.world.send(Call { timeout, ..call });
     }
 
     fn hear(&mut self, Ended { tag: shot, forwarded, end, .. }: Ended<Shot>) {
-        self.open -= 1;
+        self.open[usize::from(shot.role == Role::Attacker)] -= 1;
         let now = self.world.now();
         let fate = if end.is_served() { Fate::Served(now - shot.at) } else { Fate::Refused };
-        self.score.note(&shot, self.calm, fate);
+        self.score.note(&shot, self.scenario.calm, fate);
         if shot.role == Role::Regular && end.is_served() {
             let took = 1000.0 * (now - shot.at);
             let Times { calm, attack } = &mut self.times;
-            if shot.at < self.calm { calm } else { attack }.push(took);
+            if shot.at < self.scenario.calm { calm } else { attack }.push(took);
         }
-        self.waits.extend(forwarded.filter(|_| shot.at >= self.calm).map(|at| at - shot.at));
+        self.waits
+            .extend(forwarded.filter(|_| shot.at >= self.scenario.calm).map(|at| at - shot.at));
         if !shot.keeps_cookies {
             return;
         }

@@ -12,6 +12,8 @@ use crate::{Cost, Moment};
 
 /// A caller has had a real wait after so many times its route's price.
 const REAL_WAIT: f64 = 2.0;
+/// In seconds.
+const STRANGERS_REAL_WAIT: f64 = 1.0;
 
 impl<W> Scheduler<W> {
     /// A page's assets may follow from its head on.
@@ -86,7 +88,9 @@ impl<W> Scheduler<W> {
         // A pod that has had no calm knows no caller, and its prices may have a queue in them.
         let real_wait = REAL_WAIT * candidate.quote.seconds;
         let counts = match self.capacity.is_priced() {
-            true => visit.class <= Class::Known && waited > real_wait,
+            true if visit.class <= Class::Known => waited > real_wait,
+            // Anyone can hang up, so a stranger counts only from a queue that has stood for a while.
+            true => candidate.seat.is_none() && waited > real_wait.max(STRANGERS_REAL_WAIT),
             false => waited > real_wait.min(PATIENCE),
         };
         if counts {
