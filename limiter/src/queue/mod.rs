@@ -392,10 +392,8 @@ impl<T> Queue<T> {
             .filter(has_seat)
             .or_else(|| self.lanes.next(u64::MAX, is_regular).filter(has_seat));
         // A call that may only be waiting has fewer seats to choose from, and must not hold up work.
-        let is_passable = || {
-            !conditions.is_overloaded
-                && self.waiting.get(&in_turn).is_some_and(|one| !one.claim.quote.is_work())
-        };
+        let is_passable =
+            || self.waiting.get(&in_turn).is_some_and(|one| !one.claim.quote.is_work());
         let seated = seated.or_else(|| {
             is_passable().then(|| self.waiting.keys().take(LOOK_AHEAD).copied().find(has_seat))?
         });
