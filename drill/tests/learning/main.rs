@@ -92,6 +92,20 @@ fn the_first_overload_gives_q_within_15_percent() {
 }
 
 #[test]
+fn a_cut_of_the_rate_by_cpu_feedback_does_not_lower_q() {
+    on_each(apps().filter(|app| app.bound == Bound::Cpu && app.q <= 200.0), |app, seed| {
+        let shares = (seed..seed + 6).map(|seed| {
+            let mut world = World::new(app, json!({}), seed);
+            world.sim.app.shows_cpu = true;
+            world.play(0.0, 4.0, 60.0);
+            world.learned().per_pod / app.q
+        });
+        let mean = shares.sum::<f64>() / 6.0;
+        (format!("{mean:.2}"), (0.9..1.1).contains(&mean))
+    });
+}
+
+#[test]
 fn small_pods_on_one_database_get_that_close_in_nine_runs_of_ten() {
     let mut errors = Vec::new();
     for (app, seed) in

@@ -122,13 +122,13 @@ impl Judge<'_> {
         }
     }
 
-    /// What the round adds to the measure of Q. A cut keeps the app from doing what it can, so the
-    /// knee that it has found stands in for it.
+    /// What the round adds to the measure of Q. A cut of the seats or of the rate keeps the app from
+    /// doing what it can, so the knee stands in for that.
     fn stint(&self) -> Option<Stint> {
         let (seats, round) = (&*self.seats, self.round);
         let knee = seats.knee.filter(|_| seats.is_priced && round.is_telling)?;
         let was_cut = self.finding.was_cut;
-        let busy = match was_cut {
+        let busy = match was_cut || seats.setting.is_throttled && !round.is_late() {
             true => knee.busy / self.finding.reprice.unwrap_or(1.0),
             false => round.busy,
         };
