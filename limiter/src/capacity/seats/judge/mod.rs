@@ -64,6 +64,11 @@ impl Seats {
         round.demand > RUSH * self.usual.work().max(self.timely_work)
     }
 
+    /// It was found full with less than its usual throughput.
+    fn has_shrunk(&self) -> bool {
+        self.knee.is_some_and(|knee| knee.busy < FALLEN * self.usual.work())
+    }
+
     /// Ends the round, if it has shown enough.
     pub(in crate::capacity) fn review(&mut self) -> Option<Finding> {
         let awaits_cut = self.awaits_cut();

@@ -36,6 +36,8 @@ impl Judge<'_> {
             // A small app that is full would take seconds to work off any more.
             _ if before.load < FEW_SEATS && !seats.is_priced => least,
             Phase::Raised { .. } => LATER_RAISE,
+            // It may well be full still, and every seat more is then a longer queue inside it.
+            _ if seats.has_shrunk() => least,
             _ => FIRST_RAISE,
         };
         let gain = (HEADROOM * needed / before.load).max(least).min(most);
@@ -125,7 +127,8 @@ impl Judge<'_> {
             }
         }
         let was_slowing = !before.is_settled && round.stretch() < before.stretch();
-        let keeps_up = !round.is_limited && round.busy > KEPT_UP * round.demand;
+        let keeps_up =
+            !round.is_limited && !round.is_over(round.demand / round.busy, 1.0 / KEPT_UP);
         if was_slowing && keeps_up && !seats.setting.keeps_to_knee() {
             return Phase::Open;
         }

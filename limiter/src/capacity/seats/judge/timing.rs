@@ -1,6 +1,5 @@
 //! How long a round lasts, and when one is judged with no answer.
 
-use super::FALLEN;
 use crate::capacity::seats::{Phase, Seats};
 
 /// Seconds. A shorter round would mostly measure the node's scheduler.
@@ -41,9 +40,9 @@ impl Seats {
         let may_cut = self.setting.is_overloaded && self.setting.can_cut() && !self.is_cut();
         let Some(knee) = self.knee.filter(|_| may_cut) else { return false };
         let round = self.last_round;
-        let is_doubtful = !self.is_priced || knee.busy < FALLEN * self.usual.work();
+        let is_doubtful = !self.is_priced || self.has_shrunk();
         let had_no_room = !self.was_cut && self.usual.load() > CROWDED * knee.busy;
-        self.is_open() && is_doubtful && round.is_late()
+        !self.is_held() && is_doubtful && round.is_late()
             || matches!(self.phase, Phase::Held) && had_no_room && round.is_limited
             || self.is_priced
                 && !self.is_shedding()
