@@ -55,6 +55,11 @@ fn a_slow_dependency_is_no_rush() {
 }
 
 #[test]
+fn nor_is_it_the_outcome_of_an_experiment_that_began_long_before() {
+    with_no_numbers(&[(Service::generate(17032), Event::Slow)]);
+}
+
+#[test]
 fn beside_a_job_no_regular_waits_until_it_gives_up() {
     with_no_numbers(&[(Service::generate(3099), Event::Job)]);
 }

@@ -16,8 +16,9 @@ const LATER_RAISE: f64 = 8.0;
 const FEW_SEATS: f64 = 16.0;
 /// A queue leaves fewer answers than this as quick as the typical one was before it.
 const QUICK_SHARE: f64 = 0.1;
-/// Seconds for which raised seats wait for the load to fill them.
+/// Raised seats wait for the load to fill them for so many seconds, or the time of so many calls.
 const RAISED_FOR: f64 = 8.0;
+const RAISED_FOR_CALLS: f64 = 4.0;
 
 impl Judge<'_> {
     /// A slow app gets the seats for its usual throughput, and a new one those for all that comes.
@@ -76,13 +77,16 @@ impl Judge<'_> {
             && is_plain(SLOWER)
             && !self.has_fallen(round)
             && FALLEN * round.busy < self.confirmed_knee();
+        // Left to go on, it could take a slow spell that begins later for the effect of its seats.
+        let is_stale =
+            seats.at.seconds_since(since) > RAISED_FOR.max(RAISED_FOR_CALLS * seats.mix.mean);
         if is_readable && is_slower && is_borne_out && !round.is_complete {
             self.note_tested();
             Some(Phase::Held)
         } else if is_overdue || is_readable && is_slower && is_enough {
             Some(self.slower(before, slowing))
         } else if is_readable
-            && round.is_settled
+            && (round.is_settled || is_stale)
             && !seats.is_priced
             && !round.is_limited
             && growth < SLOWER
