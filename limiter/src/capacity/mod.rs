@@ -79,7 +79,7 @@ pub(crate) struct Setting {
     pub(crate) written_q: Option<f64>,
     pub(crate) is_enforced: bool,
     /// Feedback has cut the pod's rate.
-    pub(crate) is_throttled: bool,
+    pub(crate) is_rate_cut: bool,
     /// Requests wait, or would if there were a queue to wait in.
     pub(crate) has_waiters: bool,
 }

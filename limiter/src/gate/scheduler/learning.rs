@@ -45,15 +45,19 @@ impl<W> Scheduler<W> {
         self.learned().map(|learned| learned.in_force()).filter(is_new)
     }
 
+    pub(super) fn is_rate_cut(&self) -> bool {
+        self.rules.tuning.rate < 1.0
+    }
+
     /// The seats keep an app full whatever its Q, which a rate can do only if that is exact. So rates
     /// from a learned Q apply only where the seats cannot serve.
     pub(super) fn derived_rates_apply(&self) -> bool {
         let plan = &self.rules.plan;
         let is_strict = plan.leaky_bucket.is_some_and(|queue| queue.pacing == Pacing::Strict);
         self.written_q().is_some()
-            || self.rules.tuning.rate < 1.0 && self.rules.plan.feedback.cuts_all()
+            || self.is_rate_cut() && self.rules.plan.feedback.cuts_all()
             || self.is_overloaded()
-                && (self.rules.tuning.rate < 1.0 || plan.mode == Mode::Shadow || is_strict)
+                && (self.is_rate_cut() || plan.mode == Mode::Shadow || is_strict)
     }
 
     /// See [`Report::reading`](crate::Report::reading).

@@ -158,7 +158,7 @@ impl<W> Scheduler<W> {
             concurrency: plan.concurrency,
             written_q: self.written_q(),
             is_enforced: plan.mode == Mode::Enforce,
-            is_throttled: self.rules.tuning.rate < 1.0,
+            is_rate_cut: self.is_rate_cut(),
         };
         self.capacity.tick(setting, now);
         let backlog = Backlog {

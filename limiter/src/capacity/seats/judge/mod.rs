@@ -133,7 +133,7 @@ impl Judge<'_> {
         let (seats, round) = (&*self.seats, self.round);
         let knee = seats.knee.filter(|_| seats.is_priced && round.is_telling)?;
         let was_cut = self.finding.was_cut;
-        let busy = match was_cut || seats.setting.is_throttled && !round.is_late() {
+        let busy = match was_cut || seats.setting.is_rate_cut && !round.is_late() {
             true => knee.busy / self.finding.reprice.unwrap_or(1.0),
             false => round.busy,
         };
