@@ -102,7 +102,7 @@ spec:
                             format: double
                             type: number
                           apiServed:
-                            description: Requests of known API clients.
+                            description: Requests of known API clients, and visitors' calls that belong to no page.
                             format: double
                             type: number
                           broken:
@@ -128,7 +128,7 @@ spec:
                             format: double
                             type: number
                           apiServed:
-                            description: Requests of known API clients.
+                            description: Requests of known API clients, and visitors' calls that belong to no page.
                             format: double
                             type: number
                           broken:
@@ -154,7 +154,7 @@ spec:
                             format: double
                             type: number
                           apiServed:
-                            description: Requests of known API clients.
+                            description: Requests of known API clients, and visitors' calls that belong to no page.
                             format: double
                             type: number
                           broken:
@@ -180,7 +180,7 @@ spec:
                             format: double
                             type: number
                           apiServed:
-                            description: Requests of known API clients.
+                            description: Requests of known API clients, and visitors' calls that belong to no page.
                             format: double
                             type: number
                           broken:
@@ -206,7 +206,7 @@ spec:
                             format: double
                             type: number
                           apiServed:
-                            description: Requests of known API clients.
+                            description: Requests of known API clients, and visitors' calls that belong to no page.
                             format: double
                             type: number
                           broken:
@@ -232,7 +232,7 @@ spec:
                             format: double
                             type: number
                           apiServed:
-                            description: Requests of known API clients.
+                            description: Requests of known API clients, and visitors' calls that belong to no page.
                             format: double
                             type: number
                           broken:

@@ -45,13 +45,17 @@ spec:
                 description: Each field that is set takes the place of the policy's.
                 properties:
                   validFor:
-                    description: How long a solution lasts. 1h by default, and at least 10s.
+                    description: How long a solution lasts unused. 1h by default, and at least 10s.
                     pattern: >-
                       (?i)^ *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*)
                       *(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *$
                     type: string
                   when:
-                    description: "`Never` (the default). `UnderPressure` shows it to a browser that would otherwise be refused. `Always` refuses every caller that has not solved it and is not trusted or exempt."
+                    description: >-
+                      By default the waiting page runs it while browsers alone are more than the app
+                      can serve. `Never` stops that. `UnderPressure` shows it to a browser that would
+                      otherwise be refused. `Always` refuses every caller that has not solved it and is
+                      not trusted or exempt.
                     enum:
                     - Never
                     - UnderPressure

@@ -189,7 +189,7 @@ impl Advisor {
         let Some(queue) = stages.leaky_bucket else { return found };
         let wait = report.queue_wait_p99.unwrap_or_default();
         let turns_browsers_away = 10.0 * report.demand.refused_browsers > report.forwarded as f64;
-        if turns_browsers_away && plan.challenge.when == When::Never {
+        if turns_browsers_away && plan.challenge.when == Some(When::Never) {
             let text = "real browsers are turned away, and nothing tells bots among them from new \
                         visitors: in an attack set challenge.when: UnderPressure, and else add pods";
             found.push((Topic::QueueFull, text.into()));

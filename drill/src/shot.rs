@@ -45,7 +45,7 @@ pub struct Site {
 pub struct Jar(Vec<String>);
 
 impl Jar {
-    const MOST: usize = 8;
+    const MOST: usize = 16;
 
     /// Takes a `Set-Cookie` line.
     pub fn keep(&mut self, line: &str) {
@@ -58,7 +58,7 @@ impl Jar {
     }
 
     /// The value of a `Cookie` header.
-    pub(crate) fn line(&self) -> Option<String> {
+    pub fn line(&self) -> Option<String> {
         (!self.0.is_empty()).then(|| self.0.join("; "))
     }
 }

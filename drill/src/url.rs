@@ -18,7 +18,7 @@ pub(crate) fn target_of(url: &str) -> Option<&str> {
 }
 
 /// Where `reference` leads from the target `base`, as in RFC 3986.
-pub(crate) fn resolve(base: &str, reference: &str) -> String {
+pub fn resolve(base: &str, reference: &str) -> String {
     let reference = reference.split('#').next().unwrap_or_default();
     let mut rest = target_of(reference).unwrap_or(reference);
     match rest.as_bytes().first() {

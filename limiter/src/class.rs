@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use crate::Tag;
-use crate::plan::{Priority, Weights};
+use crate::plan::{Priority, Stamp, Weights};
 
 /// The rank of a known caller that asks for far more than it used to. All such are equals.
 pub(crate) const LAST_RANK: i32 = 8;
@@ -79,13 +79,20 @@ pub(crate) enum Lane {
     Assets,
     /// Is verified, or has a calm history on this pod.
     Regular,
+    /// Belongs to a browser's visit, and is within its allowance.
+    Visit,
     Solved,
-    /// Has history only by its cookie, or by a single calm request.
+    /// Has history by a single calm request.
     Paced,
     Renders,
+    /// Belongs to a visit that only its address shows.
+    Calls,
     Cookie,
     /// The rest divide those who have shown nothing.
     Cheap,
+    /// Its kind asks for no more than its share: a page that can wait, or anything else.
+    LightPage,
+    LightCall,
     /// Asks for something other than a page.
     Program,
     Returning,
@@ -94,18 +101,91 @@ pub(crate) enum Lane {
 }
 
 impl Lane {
-    pub(crate) const ALL: [Self; 10] = {
+    pub(crate) const ALL: [Self; 14] = {
         use Lane::*;
-        [Assets, Regular, Solved, Paced, Renders, Cookie, Cheap, Program, Returning, New]
+        [
+            Assets, Regular, Visit, Solved, Paced, Renders, Calls, Cookie, Cheap, LightPage,
+            LightCall, Program, Returning, New,
+        ]
     };
 
     pub(crate) fn weight(self) -> f64 {
         match self {
             Self::Assets | Self::Regular => 16.0,
-            Self::Solved | Self::Paced | Self::Renders | Self::Cookie | Self::Cheap => 4.0,
+            Self::Visit | Self::Calls => 8.0,
+            Self::Solved | Self::Paced | Self::Renders | Self::Cookie => 4.0,
+            Self::Cheap | Self::LightCall => 4.0,
+            Self::LightPage => 2.0,
             Self::Program | Self::Returning | Self::New => 1.0,
         }
     }
+}
+
+/// How much strangers ask for, of one kind of request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Crowding {
+    /// No more than its share.
+    Light,
+    Heavy,
+    /// More than the whole pod can serve.
+    Flood,
+}
+
+/// The rungs as the line tells them apart. Each has a line of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tier {
+    /// Anything but a page that reloads by itself.
+    Calls,
+    Cookie,
+    Renders,
+    Solved,
+}
+
+impl Tier {
+    pub(crate) const ALL: [Self; 4] = [Self::Calls, Self::Cookie, Self::Renders, Self::Solved];
+
+    pub(crate) fn of(rung: Rung) -> Self {
+        match rung {
+            Rung::Nothing | Rung::Cookie => Self::Cookie,
+            Rung::Renders | Rung::History => Self::Renders,
+            Rung::Solved | Rung::Verified => Self::Solved,
+        }
+    }
+
+    /// For a page.
+    pub(crate) fn lower(self) -> Self {
+        if self == Self::Solved { Self::Renders } else { Self::Cookie }
+    }
+}
+
+/// How a request stands to the line.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Footing {
+    /// The line is not for it.
+    Free,
+    /// It is within a visit. Newcomers wait while those who keep a person's pace have to.
+    Inside {
+        is_paced: bool,
+    },
+    /// It has a visit, but has used up its allowance or has yet to show that it is a browser. It
+    /// needs no place, and waits while this tier or a higher one has a line.
+    Beside(Tier),
+    Outside(Newcomer),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Newcomer {
+    pub(crate) tier: Tier,
+    /// Those of its cookies.
+    pub(crate) name: Option<u64>,
+    pub(crate) solution: Option<u64>,
+    pub(crate) came: Option<Stamp>,
+    /// It is a browser that has come back from a refusal.
+    pub(crate) is_back: bool,
+    /// The visitors that it counts as, and that the census expected it as. Neither is over 1.
+    pub(crate) weight: f64,
+    pub(crate) was_expected: f64,
+    pub(crate) crowding: Crowding,
 }
 
 /// Where a request stands in the queue.
@@ -151,6 +231,8 @@ pub(crate) enum Need {
     /// Its caller has shown nothing yet, and may as well be a bot.
     StrangersPage,
     Asset,
+    /// A script's or a new program's call, which belongs to no page.
+    Fetch,
     Call(Priority, Option<Tenant>),
 }
 

@@ -5,7 +5,7 @@
 //! answers with a [`Tuning`] that scales the plan.
 //!
 //! Imports point one way. Each of these uses only those before it: the small types at the top,
-//! `request`, `limits`, `capacity`, `load`, `visitors`, `queue`, `fleet`, `insight`, `gate`.
+//! `request`, `limits`, `capacity`, `load`, `visitors`, `line`, `queue`, `fleet`, `insight`, `gate`.
 
 mod capacity;
 mod class;
@@ -15,6 +15,7 @@ pub mod fleet;
 mod gate;
 pub mod insight;
 mod limits;
+mod line;
 mod load;
 mod queue;
 mod request;
@@ -25,8 +26,9 @@ mod visitors;
 /// What a caller can prove, and what Weir offers one that it turns away.
 pub mod caller {
     pub use crate::visitors::{
-        COOKIE_LIFETIME, COOKIE_NAME, Cookie, PASS_NAME, PUZZLE_BITS, PUZZLE_PARTS, Page, Reply,
-        SIGNING_KEY, Secrets, SetCookie, VOUCH_HEADER, is_own_cookie, solve,
+        COOKIE_NAME, Cookie, PASS_NAME, PUZZLE_BITS, PUZZLE_PARTS, Page, Puzzle, Reply,
+        SIGNING_KEY, Scope, Secrets, SetCookie, VOUCH_HEADER, brand_url, is_own_cookie, seal,
+        solve,
     };
 }
 
@@ -45,7 +47,7 @@ pub use class::{Class, PerClass};
 pub use cost::Cost;
 pub use gate::{Answer, Bill, Ending, Gate, GateCounts, Outcome, Reporter, Usage, Verdict, Visit};
 pub use gate::{BodyTerms, HangingRoutes, HeaderTerms, Hold, PeerTerms};
-pub use limits::refusal::{Allowance, Refusal, Refuser};
+pub use limits::refusal::{Allowance, PlaceInLine, Refusal, Refuser};
 pub use limits::tally::{BURST_USE_BOUNDS, LimitCounts};
 pub use limits::window::end_of_month;
 pub use queue::Ticket;

@@ -43,6 +43,7 @@ pub(crate) struct Load {
     arrivals: Fading,
     refusals: Fading,
     departures: Fading,
+    departed_requests: Fading,
     /// Calls that were too late for their callers, whoever those are.
     misses: Fading,
     hurried_until: Moment,
@@ -130,7 +131,8 @@ impl Load {
 
     /// A caller has given up after a real wait. One or two callers say nothing of the rest.
     /// `client` is `None` where an ingress hides who it was.
-    pub(crate) fn note_departure(&mut self, client: Option<u64>, now: Moment) {
+    /// `requests` are those that it would have come to.
+    pub(crate) fn note_departure(&mut self, client: Option<u64>, requests: f64, now: Moment) {
         if let Some(client) = client {
             if self.departed.contains(&client) {
                 return;
@@ -138,7 +140,8 @@ impl Load {
             self.departed = [client, self.departed[0]];
         }
         let departures = self.departures.add(1.0, self.memory, now);
-        if departures >= DEPARTURES && self.is_heavy(departures, now) {
+        let lost = self.departed_requests.add(requests, self.memory, now);
+        if departures >= DEPARTURES && self.is_heavy(lost, now) {
             self.begin_overload(now);
         }
     }

@@ -54,7 +54,7 @@ impl Plan {
             plan.listed.deny.retain(|name| !amendment.listed.exempt.contains(name));
             plan.listed.deny.extend_from_slice(&amendment.listed.deny);
             plan.listed.exempt.extend_from_slice(&amendment.listed.exempt);
-            plan.challenge.when = amendment.challenge.unwrap_or(plan.challenge.when);
+            plan.challenge.when = amendment.challenge.or(plan.challenge.when);
             plan.challenge.valid_for =
                 amendment.challenge_valid_for.unwrap_or(plan.challenge.valid_for);
             amendment.routes.iter().rev().for_each(|route| plan.lay_over(route.clone()));

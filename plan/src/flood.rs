@@ -123,19 +123,20 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Challenge {
-    pub when: When,
+    /// `None` where the policy does not say. The waiting page then runs it when that is needed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<When>,
     pub valid_for: Duration,
 }
 
 impl Default for Challenge {
     fn default() -> Self {
-        Self { when: When::default(), valid_for: Duration::from_secs(3600) }
+        Self { when: None, valid_for: Duration::from_secs(3600) }
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum When {
-    #[default]
     Never,
     UnderPressure,
     Always,

@@ -94,6 +94,9 @@ pub struct Plan {
     pub cors_origins: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub wording: Wording,
+    /// Of Weir's cookies, in lower case.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cookie_domain: Option<String>,
     /// More headers whose values a signature may name, in lower case.
     #[serde(skip_serializing_if = "is_default")]
     pub signature_headers: Vec<String>,
@@ -157,8 +160,8 @@ impl Plan {
     }
 
     pub fn has_challenge(&self) -> bool {
-        let on_routes = self.routes.iter().filter_map(|route| route.challenge);
-        on_routes.chain([self.challenge.when]).any(|when| when != When::Never)
+        let mut on_routes = self.routes.iter().filter_map(|route| route.challenge);
+        self.challenge.when != Some(When::Never) || on_routes.any(|when| when != When::Never)
     }
 
     /// Those that count across pods.

@@ -5,9 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_limiter::Tag;
-use weir_limiter::fleet::{Ban, Baseline, Briefing, News, Pause, Regular, Spend, Vouch};
-use weir_limiter::fleet::{MAX_BANS, MAX_REGULARS, MAX_ROUTES, MAX_SPENDS, MAX_VOUCHES};
-use weir_limiter::plan::OPEN_CAPACITY;
+use weir_limiter::fleet::{
+    Ban, Baseline, Briefing, Census, News, Pause, Regular, Spend, Vouch, Waiters,
+};
+use weir_limiter::fleet::{
+    MAX_BANS, MAX_COHORTS, MAX_REGULARS, MAX_ROUTES, MAX_SPENDS, MAX_VISITS, MAX_VOUCHES,
+};
+use weir_limiter::plan::{OPEN_CAPACITY, Stamp};
 
 use crate::wire;
 
@@ -74,12 +78,43 @@ pub(crate) fn from_wire(news: wire::News, is_from_sidecar: bool) -> News {
         pauses: pauses.take(most(0)).collect(),
         bans: news.bans.into_iter().take(most(MAX_BANS)).map(ban).collect(),
         vouches: news.vouches.into_iter().take(most(MAX_VOUCHES)).map(vouch).collect(),
+        visits: news.visits.into_iter().take(most(MAX_VISITS)).map(Tag).collect(),
+        census: news.census.map(census),
         briefing: news.briefing.map(briefing),
         capacity: news.capacity.filter(|q| !is_from_sidecar && *q > 0.0).map(capacity),
         is_peer_pressed: news.is_peer_pressed && !is_from_sidecar,
         roomy_peers: news
             .roomy_peers
             .filter(|share| !is_from_sidecar && (0.0..=1.0).contains(share)),
+    }
+}
+
+fn census(census: wire::Census) -> Census {
+    let waiters = |tier: wire::Waiters| {
+        let rows = tier.times.into_iter().zip(tier.counts).take(MAX_COHORTS);
+        Waiters {
+            cohorts: rows.map(|(at, count)| (Stamp(at), amount(count.into()) as f32)).collect(),
+            left: amount(tier.left) - amount(-tier.left),
+            waited: amount(tier.waited),
+        }
+    };
+    let mut tiers = census.tiers.into_iter().map(waiters);
+    Census {
+        tiers: std::array::from_fn(|_| tiers.next().unwrap_or_default()),
+        pace: amount(census.pace),
+        window: amount(census.window),
+    }
+}
+
+fn census_to_wire(census: &Census) -> wire::Census {
+    let waiters = |tier: &Waiters| {
+        let (times, counts) = tier.cohorts.iter().map(|(at, count)| (at.0, *count)).unzip();
+        wire::Waiters { times, counts, left: tier.left, waited: tier.waited }
+    };
+    wire::Census {
+        tiers: census.tiers.iter().map(waiters).collect(),
+        pace: census.pace,
+        window: census.window,
     }
 }
 
@@ -135,6 +170,8 @@ pub(crate) fn to_wire(news: &News) -> wire::News {
         capacity: news.capacity,
         is_peer_pressed: news.is_peer_pressed,
         roomy_peers: news.roomy_peers,
+        visits: news.visits.iter().map(|tag| tag.0).collect(),
+        census: news.census.as_ref().map(census_to_wire),
         pauses: news.pauses.chunk_by(|a, b| is_same(&a.limit, &b.limit)).map(pauses).collect(),
         bans: news.bans.iter().map(ban).collect(),
         vouches: news.vouches.iter().map(vouch).collect(),

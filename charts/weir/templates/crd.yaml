@@ -129,13 +129,17 @@ spec:
                 description: A proof of work for browsers, which earns the standing of a known client.
                 properties:
                   validFor:
-                    description: How long a solution lasts. 1h by default, and at least 10s.
+                    description: How long a solution lasts unused. 1h by default, and at least 10s.
                     pattern: >-
                       (?i)^ *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*)
                       *(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *$
                     type: string
                   when:
-                    description: "`Never` (the default). `UnderPressure` shows it to a browser that would otherwise be refused. `Always` refuses every caller that has not solved it and is not trusted or exempt."
+                    description: >-
+                      By default the waiting page runs it while browsers alone are more than the app
+                      can serve. `Never` stops that. `UnderPressure` shows it to a browser that would
+                      otherwise be refused. `Always` refuses every caller that has not solved it and is
+                      not trusted or exempt.
                     enum:
                     - Never
                     - UnderPressure
@@ -800,6 +804,12 @@ spec:
               response:
                 description: What callers are told of their limits, and in Weir's own answers.
                 properties:
+                  cookieDomain:
+                    description: >-
+                      Such as `shop.example`, so that Weir's cookies also go to its subdomains. By
+                      default they are for one host.
+                    maxLength: 253
+                    type: string
                   corsOrigins:
                     description: >-
                       Origins, such as `https://app.example`, whose scripts may read Weir's own
@@ -817,15 +827,60 @@ spec:
                     - None
                     type: string
                   page:
-                    description: The site's own words on Weir's pages, as plain text.
+                    description: The site's own words, logo and colour on Weir's pages.
                     properties:
+                      color:
+                        description: Such as `"#2f7d9b"`, for the bar at the top of each page.
+                        pattern: ^#([0-9a-fA-F]{3}){1,2}$
+                        type: string
+                      deniedMessage:
+                        description: The same for a denial.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
                       helpUrl:
                         description: "A link: `https://`, `http://`, `mailto:`, or a path."
                         maxLength: 1024
                         pattern: ^(https?://|mailto:|/)
                         type: string
+                      languages:
+                        additionalProperties:
+                          properties:
+                            deniedMessage:
+                              description: In place of `page.deniedMessage`.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            helpUrl:
+                              description: In place of `page.helpUrl`.
+                              maxLength: 1024
+                              pattern: ^(https?://|mailto:|/)
+                              type: string
+                            message:
+                              description: In place of `page.message`.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            title:
+                              description: In place of `page.title`.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                          type: object
+                        description: >-
+                          Those four for other languages, by a tag such as `de` or `pt-BR`. What one
+                          leaves out is taken from above.
+                        maxProperties: 32
+                        type: object
+                      logo:
+                        description: >-
+                          An image as a data URL in base64, of up to 16,384 characters. It is shown on
+                          white.
+                        maxLength: 16384
+                        pattern: ^data:image/
+                        type: string
                       message:
-                        description: A paragraph after Weir's own, on those same pages.
+                        description: A paragraph of plain text after Weir's own, on those same pages.
                         maxLength: 1024
                         minLength: 1
                         type: string
@@ -1441,13 +1496,17 @@ spec:
                 description: Each field that is set takes the place of the policy's.
                 properties:
                   validFor:
-                    description: How long a solution lasts. 1h by default, and at least 10s.
+                    description: How long a solution lasts unused. 1h by default, and at least 10s.
                     pattern: >-
                       (?i)^ *(0*[1-9][0-9]*(\.[0-9]+)?|0*\.[0-9]*[1-9][0-9]*)
                       *(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *$
                     type: string
                   when:
-                    description: "`Never` (the default). `UnderPressure` shows it to a browser that would otherwise be refused. `Always` refuses every caller that has not solved it and is not trusted or exempt."
+                    description: >-
+                      By default the waiting page runs it while browsers alone are more than the app
+                      can serve. `Never` stops that. `UnderPressure` shows it to a browser that would
+                      otherwise be refused. `Always` refuses every caller that has not solved it and is
+                      not trusted or exempt.
                     enum:
                     - Never
                     - UnderPressure
@@ -2133,7 +2192,7 @@ spec:
                             format: double
                             type: number
                           apiServed:
-                            description: Requests of known API clients.
+                            description: Requests of known API clients, and visitors' calls that belong to no page.
                             format: double
                             type: number
                           broken:
@@ -2159,7 +2218,7 @@ spec:
                             format: double
                             type: number
                           apiServed:
-                            description: Requests of known API clients.
+                            description: Requests of known API clients, and visitors' calls that belong to no page.
                             format: double
                             type: number
                           broken:
@@ -2185,7 +2244,7 @@ spec:
                             format: double
                             type: number
                           apiServed:
-                            description: Requests of known API clients.
+                            description: Requests of known API clients, and visitors' calls that belong to no page.
                             format: double
                             type: number
                           broken:
@@ -2211,7 +2270,7 @@ spec:
                             format: double
                             type: number
                           apiServed:
-                            description: Requests of known API clients.
+                            description: Requests of known API clients, and visitors' calls that belong to no page.
                             format: double
                             type: number
                           broken:
@@ -2237,7 +2296,7 @@ spec:
                             format: double
                             type: number
                           apiServed:
-                            description: Requests of known API clients.
+                            description: Requests of known API clients, and visitors' calls that belong to no page.
                             format: double
                             type: number
                           broken:
@@ -2263,7 +2322,7 @@ spec:
                             format: double
                             type: number
                           apiServed:
-                            description: Requests of known API clients.
+                            description: Requests of known API clients, and visitors' calls that belong to no page.
                             format: double
                             type: number
                           broken:

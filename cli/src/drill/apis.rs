@@ -1,7 +1,8 @@
 //! `weir drill --apis`: programs that overload generated services, in simulated time.
 
 use anyhow::Result;
-use weir_drill::apis::{Case, Comparison, Table};
+use weir_drill::Table;
+use weir_drill::apis::{Case, compare};
 use weir_drill::services::Service;
 
 use super::services::play_each;
@@ -30,7 +31,7 @@ pub(super) struct Options {
 pub(super) fn run(options: &Options, count: u16, first_seed: u64, format: Format) -> Result<()> {
     let cases = if options.case.is_empty() { Case::all() } else { &options.case };
     let services = (first_seed..).map(Service::generate).filter(Service::is_small);
-    let runs = play_each(services.take(count.into()), cases, Comparison::play)?;
+    let runs = play_each(services.take(count.into()), cases, compare)?;
     let table = Table::of(&runs);
     match format {
         Format::Json => print_json(&table)?,

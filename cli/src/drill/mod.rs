@@ -2,6 +2,7 @@
 
 mod apis;
 mod attacks;
+mod journeys;
 pub mod pages;
 mod play;
 mod services;
@@ -28,7 +29,7 @@ use crate::target;
 pub(crate) struct Options {
     /// An http:// or https:// page that is cheap to serve, and safe to ask for often. A page drill takes up to 8
     /// sites in turn, and with none it starts pods of its own
-    #[arg(value_name = "URL", num_args = 1..=8, required_unless_present_any = ["pages", "services", "apis"], requires = "capacity")]
+    #[arg(value_name = "URL", num_args = 1..=8, required_unless_present_any = ["pages", "services", "apis", "journeys"], requires = "capacity")]
     urls: Vec<Uri>,
     /// Q, what the target can take, such as 1000/s. Regulars use a quarter of it. Needed with a URL
     #[arg(long, value_name = "RATE")]
@@ -61,7 +62,7 @@ pub(crate) struct Options {
     /// The header that carries each client's address
     #[arg(long, value_name = "NAME", default_value = "X-Forwarded-For")]
     address_header: HeaderName,
-    /// The same seed gives the same clients and schedule. With --services or --apis it is the first service [default: random]
+    /// The same seed gives the same clients and schedule. With --services, --apis or --journeys it is the first service [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u32>,
     #[command(flatten)]
@@ -72,6 +73,8 @@ pub(crate) struct Options {
     services: services::Options,
     #[command(flatten)]
     apis: apis::Options,
+    #[command(flatten)]
+    journeys: journeys::Options,
 }
 
 fn percent(text: &str) -> Result<f64, String> {
@@ -107,6 +110,9 @@ pub(crate) async fn run(options: Options, format: Format) -> Result<()> {
     }
     if let Some(count) = options.apis.apis {
         return apis::run(&options.apis, count, options.seed()?, format);
+    }
+    if let Some(count) = options.journeys.journeys {
+        return journeys::run(&options.journeys, count, options.seed()?, format);
     }
     match options.pages.is_asked_for() {
         true => pages::run(&options, format).await,

@@ -42,10 +42,10 @@ pub(super) fn run(options: &Options, count: u16, first_seed: u64, format: Format
 }
 
 /// Each case on each service, on all cores.
-pub(super) fn play_each<C: Copy + Sync, R: Send>(
-    services: impl Iterator<Item = Service>,
+pub(super) fn play_each<S: Clone + Sync, C: Copy + Sync, R: Send>(
+    services: impl Iterator<Item = S>,
     cases: &[C],
-    play: impl Fn(&Service, C) -> Result<R, PolicyError> + Sync,
+    play: impl Fn(&S, C) -> Result<R, PolicyError> + Sync,
 ) -> Result<Vec<R>> {
     let runs = services.flat_map(|service| cases.iter().map(move |case| (service.clone(), *case)));
     let runs = Vec::from_iter(runs);

@@ -58,7 +58,7 @@ impl Case {
     }
 
     pub fn name(self) -> String {
-        clap::ValueEnum::to_possible_value(&self).map(|it| it.get_name().into()).unwrap_or_default()
+        crate::table::name_of(&self)
     }
 
     pub fn script(self, service: &Service) -> Script {

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use serde::Serialize;
 use weir_limiter::insight::Outcomes;
 
 use super::{Case, Planned, Script};
+use crate::figure::{Figure, percent};
 use crate::services::median;
 
 /// What became of a call, over all its tries. Times are in seconds.
@@ -33,42 +33,6 @@ pub struct Played {
     pub workers: Option<u32>,
     /// As Weir has counted it.
     pub harm: Outcomes,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Bound {
-    AtLeast(f64),
-    AtMost(f64),
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Figure {
-    pub name: &'static str,
-    pub value: f64,
-    pub bound: Bound,
-}
-
-impl Figure {
-    fn at_least(name: &'static str, value: f64, least: f64) -> Self {
-        Self { name, value, bound: Bound::AtLeast(least) }
-    }
-
-    fn at_most(name: &'static str, value: f64, most: f64) -> Self {
-        Self { name, value, bound: Bound::AtMost(most) }
-    }
-
-    /// By how much it misses its bound. 0 or less if it holds.
-    pub fn shortfall(&self) -> f64 {
-        match self.bound {
-            Bound::AtLeast(least) => least - self.value,
-            Bound::AtMost(most) => self.value - most,
-        }
-    }
-}
-
-fn percent(part: f64, whole: f64) -> f64 {
-    100.0 * part / whole.max(f64::MIN_POSITIVE)
 }
 
 impl Script {

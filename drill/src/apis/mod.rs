@@ -1,18 +1,16 @@
 //! Programs that call a service, and overload it themselves.
 //!
 //! A [`Case`] and a generated service give a [`Script`] of calls. It is played in simulated time
-//! here, or by anything else that can say what became of each call, and is scored by its [`Figure`]s.
+//! here, or by anything else that can say what became of each call, and is scored by its [`Figure`](crate::Figure)s.
 
 mod case;
 mod connections;
 mod figures;
 mod run;
 mod script;
-mod table;
 
 pub use self::case::Case;
 pub use self::connections::Connections;
-pub use self::figures::{Bound, Fate, Figure, Played};
-pub use self::run::play;
+pub use self::figures::{Fate, Played};
+pub use self::run::{compare, play};
 pub use self::script::{DEADLINE_HEADER, KEY_HEADER, PRIORITY_HEADER, Planned, Script};
-pub use self::table::{Comparison, Row, Table};

@@ -7,8 +7,10 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::connections::{Connection, Pools};
-use super::{Fate, Planned, Played, Script};
+use super::{Case, Fate, Planned, Played, Script};
+use crate::services::Service;
 use crate::sim::{Agenda, Call, End, Ended, PolicyError, World};
+use crate::table::Comparison;
 
 /// An HPA's default period in seconds, and the most pods that this one may ask for.
 const SCALE_EVERY: f64 = 15.0;
@@ -62,6 +64,13 @@ pub fn play(script: &Script, has_weir: bool) -> Result<Played, PolicyError> {
         run.agenda.add(SCALE_EVERY, Step::Scale(target));
     }
     run.play()
+}
+
+pub fn compare(service: &Service, case: Case) -> Result<Comparison, PolicyError> {
+    let script = case.script(service);
+    let direct = script.figures(&play(&script, false)?);
+    let weir = script.figures(&play(&script, true)?);
+    Ok(Comparison { case: case.name(), seed: service.seed, direct, weir })
 }
 
 impl Run<'_> {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Method, StatusCode};
+use http::{Method, Request, StatusCode, Uri};
 
-use super::headers::Purpose;
+use super::headers::{Identity, Purpose};
 use super::site::Page;
 use super::{Reply, url};
+use crate::Jar;
 
 /// What browsers open to one host over HTTP/1.1.
 const CONNECTIONS: usize = 6;
@@ -16,7 +17,7 @@ const MAX_REDIRECTS: u8 = 20;
 
 /// Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Abilities {
+pub(crate) enum Abilities {
     /// Sends one request, and ignores what the answer says.
     Fetches,
     /// Keeps cookies, and follows redirects and refreshes.
@@ -27,16 +28,16 @@ pub(super) enum Abilities {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Fetch {
-    pub(super) method: Method,
-    pub(super) target: Arc<str>,
-    pub(super) purpose: Purpose,
+pub(crate) struct Fetch {
+    pub(crate) method: Method,
+    pub(crate) target: Arc<str>,
+    pub(crate) purpose: Purpose,
     redirects: u8,
 }
 
 /// What a load does next.
 #[derive(Debug)]
-pub(super) enum Step {
+pub(crate) enum Step {
     Fetch(Fetch, Duration),
     /// Solve the puzzle, and then make the request.
     Solve(String, Fetch),
@@ -46,15 +47,18 @@ pub(super) enum Step {
 }
 
 #[derive(Debug)]
-pub(super) struct Load {
+pub(crate) struct Load {
     page: Page,
     abilities: Abilities,
     /// It follows no refresh that is due after this.
     gives_up: Duration,
     /// The target of the document that is shown.
     shown: Arc<str>,
-    /// The refresh that waits for a refusal's links.
+    /// That of its requests, where they are calls and follow no document.
+    calls: Option<Purpose>,
+    /// The refresh that waits for a refusal's links, and the puzzle that may cut it short.
     refresh: Option<(Fetch, Duration)>,
+    puzzle: Option<String>,
     assets_begun: usize,
     /// Assets or links that are on their way.
     open: usize,
@@ -66,23 +70,43 @@ impl Fetch {
         Self { method, target, purpose, redirects: 0 }
     }
 
+    pub(crate) fn request(&self, host: &str, identity: &Identity, jar: &Jar) -> Request<()> {
+        let mut request = Request::new(());
+        *request.method_mut() = self.method.clone();
+        *request.uri_mut() = Uri::try_from(&*self.target).unwrap_or_default();
+        *request.headers_mut() = identity.headers(host, &self.purpose, &self.target, jar);
+        request
+    }
+
     fn follow(&self, reference: &str, purpose: Purpose) -> Self {
         Self::new(Method::GET, url::resolve(&self.target, reference).into(), purpose)
     }
 }
 
 impl Load {
-    pub(super) fn begin(
+    pub(crate) fn begin(
         page: Page,
         purpose: Purpose,
         abilities: Abilities,
         gives_up: Duration,
     ) -> (Self, Vec<Step>) {
         let shown = if let Purpose::Link(from) = &purpose { from.clone() } else { "/".into() };
+        let is_call = matches!(purpose, Purpose::Call | Purpose::Api | Purpose::Robot);
+        let calls = (is_call && page.document.is_none()).then(|| purpose.clone());
         let first = page.document.clone().map(|at| Fetch::new(page.method.clone(), at, purpose));
-        let (refresh, assets_begun, open, is_broken) = Default::default();
-        let mut load =
-            Self { page, abilities, gives_up, shown, refresh, assets_begun, open, is_broken };
+        let (refresh, puzzle, assets_begun, open, is_broken) = Default::default();
+        let mut load = Self {
+            page,
+            abilities,
+            gives_up,
+            shown,
+            calls,
+            refresh,
+            puzzle,
+            assets_begun,
+            open,
+            is_broken,
+        };
         let steps = match first {
             Some(fetch) => vec![Step::Fetch(fetch, Duration::ZERO)],
             None => load.load_assets(),
@@ -90,7 +114,7 @@ impl Load {
         (load, steps)
     }
 
-    pub(super) fn hear(&mut self, fetch: &Fetch, reply: &Reply, now: Duration) -> Vec<Step> {
+    pub(crate) fn hear(&mut self, fetch: &Fetch, reply: &Reply, now: Duration) -> Vec<Step> {
         let follows = self.abilities >= Abilities::Follows && fetch.redirects < MAX_REDIRECTS;
         if let Some(location) = reply.redirect().filter(|_| follows) {
             let mut next = fetch.follow(location, fetch.purpose.clone());
@@ -109,7 +133,7 @@ impl Load {
                 self.open -= 1;
                 self.refresh_if_ready(now)
             }
-            Purpose::Asset(_) => {
+            _ if self.calls.is_some() || matches!(fetch.purpose, Purpose::Asset(_)) => {
                 self.open -= 1;
                 self.is_broken |= !is_served;
                 self.load_assets()
@@ -127,7 +151,8 @@ impl Load {
         let next = assets.iter().skip(self.assets_begun).take(CONNECTIONS - self.open);
         let steps: Vec<_> = next
             .map(|(method, target)| {
-                let purpose = Purpose::Asset(self.shown.clone());
+                let purpose =
+                    self.calls.clone().unwrap_or_else(|| Purpose::Asset(self.shown.clone()));
                 Step::Fetch(Fetch::new(method.clone(), target.clone(), purpose), Duration::ZERO)
             })
             .collect();
@@ -143,7 +168,8 @@ impl Load {
         };
         let again = |url| fetch.follow(url, purpose.clone());
         let solves = self.abilities == Abilities::Solves && now < self.gives_up;
-        if let Some(puzzle) = reply.puzzle.clone().filter(|_| solves) {
+        self.puzzle = reply.puzzle.clone().filter(|_| solves);
+        if let Some(puzzle) = self.puzzle.take_if(|_| reply.refresh.is_none()) {
             // The script reloads, which repeats the method.
             return vec![Step::Solve(puzzle, Fetch { method: fetch.method.clone(), ..again("") })];
         }
@@ -161,9 +187,12 @@ impl Load {
         if self.open > 0 {
             return Vec::new();
         }
-        match self.refresh.take().filter(|(_, delay)| now + *delay < self.gives_up) {
-            Some((fetch, delay)) => vec![Step::Fetch(fetch, delay)],
-            None => vec![Step::Done { is_whole: false }],
+        match (self.refresh.take(), self.puzzle.take()) {
+            (Some((fetch, _)), Some(puzzle)) => vec![Step::Solve(puzzle, fetch)],
+            (Some((fetch, delay)), None) if now + delay < self.gives_up => {
+                vec![Step::Fetch(fetch, delay)]
+            }
+            _ => vec![Step::Done { is_whole: false }],
         }
     }
 }

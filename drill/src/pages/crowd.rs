@@ -5,7 +5,7 @@ use std::iter::Peekable;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Request, Uri};
+use http::{HeaderValue, Request};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use slab::Slab;
@@ -184,6 +184,10 @@ impl Crowd {
         self.plan(ready.max(now), Event::Send(ticket.tab, *ticket.fetch));
     }
 
+    pub(super) fn identity_of(&self, ticket: &Ticket) -> &Identity {
+        &self.clients[self.tabs[ticket.tab].client].identity
+    }
+
     fn plan(&mut self, at: Duration, event: Event) {
         self.events_made += 1;
         self.events.insert((at, self.events_made), event);
@@ -337,15 +341,7 @@ impl Crowd {
 
     fn send(&mut self, tab: usize, fetch: Fetch, now: Duration) -> Action {
         let client = &self.clients[self.tabs[tab].client];
-        let mut request = Request::new(());
-        *request.method_mut() = fetch.method.clone();
-        *request.uri_mut() = Uri::try_from(&*fetch.target).unwrap_or_default();
-        *request.headers_mut() = client.identity.headers(
-            &self.setup.names.host,
-            &fetch.purpose,
-            &fetch.target,
-            &client.jar,
-        );
+        let request = fetch.request(&self.setup.names.host, &client.identity, &client.jar);
         let is_bot = matches!(client.role, Role::Bot | Role::Crawler);
         Action::Send(Ticket { tab, fetch: fetch.into(), is_bot, issued: now }, Box::new(request))
     }

@@ -20,7 +20,7 @@ const USER: HeaderName = HeaderName::from_static("sec-fetch-user");
 
 /// What stays the same in all of a client's requests.
 #[derive(Clone, Debug)]
-pub(super) struct Identity {
+pub(crate) struct Identity {
     address: Ipv4Addr,
     agent: HeaderValue,
     language: &'static str,
@@ -28,7 +28,7 @@ pub(super) struct Identity {
 
 /// Why a request is made. The target in it is that of the page that led to it.
 #[derive(Clone, Debug)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     /// The address was typed, or bookmarked.
     Typed,
     /// A link on another site.
@@ -38,22 +38,28 @@ pub(super) enum Purpose {
     /// What a refusal's page links to.
     Style(Arc<str>),
     Asset(Arc<str>),
+    /// By a single-page app's script.
+    Call,
     Api,
     /// A search engine, or another program in a log.
     Robot,
 }
 
 impl Identity {
-    pub(super) fn browser(address: Ipv4Addr, random: &mut impl Rng) -> Self {
+    pub(crate) fn browser(address: Ipv4Addr, random: &mut impl Rng) -> Self {
         let agent = HeaderValue::from_static(BROWSERS[random.random_range(0..BROWSERS.len())]);
         Self { address, agent, language: LANGUAGES[random.random_range(0..LANGUAGES.len())] }
     }
 
-    pub(super) fn with_agent(self, agent: HeaderValue) -> Self {
+    pub(crate) fn agent(&self) -> &[u8] {
+        self.agent.as_bytes()
+    }
+
+    pub(crate) fn with_agent(self, agent: HeaderValue) -> Self {
         Self { agent, ..self }
     }
 
-    pub(super) fn headers(
+    pub(crate) fn headers(
         &self,
         host: &str,
         purpose: &Purpose,
@@ -96,6 +102,7 @@ impl Purpose {
         const STYLE: (&str, &str) = ("text/css,*/*;q=0.1", "style");
         let (accept, dest) = match self {
             Self::Api => return ("application/json", None),
+            Self::Call => return ("*/*", Some(("empty", "cors"))),
             Self::Robot => return ("*/*", None),
             Self::Typed | Self::Arrival | Self::Link(_) | Self::Refresh(_) => {
                 let accept = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
@@ -123,6 +130,7 @@ impl Purpose {
     fn referer(&self, host: &str) -> Option<String> {
         match self {
             Self::Typed | Self::Api | Self::Robot => None,
+            Self::Call => Some("https://app.example/".into()),
             Self::Arrival => Some("https://search.example/".into()),
             Self::Link(page) | Self::Refresh(page) | Self::Style(page) | Self::Asset(page) => {
                 Some(format!("https://{host}{page}"))

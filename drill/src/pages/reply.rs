@@ -18,6 +18,8 @@ pub struct Reply {
     /// What a refusal's page loads before its refresh timer starts.
     pub links: Vec<String>,
     pub puzzle: Option<String>,
+    /// The seconds that a waiting page says are left.
+    pub estimate: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,6 +69,7 @@ impl Reply {
         };
         self.links.extend(link.filter(|url| !url.starts_with("data:")));
         self.puzzle = self.puzzle.take().or_else(|| attribute(tag, "data-puzzle"));
+        self.estimate = self.estimate.or_else(|| attribute(tag, "data-wait")?.parse().ok());
     }
 
     /// A 404 is the app's own answer, and a log has many.

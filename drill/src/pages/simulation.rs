@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use http::header::LOCATION;
 use http::request::Parts;
-use http::{HeaderValue, Response, StatusCode, response};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, response};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use serde_json::{Value, json};
 use weir_limiter::caller::{self, PASS_NAME, Page};
 
-use super::{Action, Crowd, Refresh, Reply, Resource, Score, Setup, Site, Summary, Ticket};
+use super::{
+    Action, Crowd, Identity, Refresh, Reply, Resource, Score, Setup, Site, Summary, Ticket,
+};
 use crate::services::Shape;
-use crate::sim::{App, Call, End, INGRESS, Job, PolicyError, World};
+use crate::sim::{App, Call, End, INGRESS, Job, PolicyError, SIGNING_SECRET, World};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -81,7 +83,8 @@ fn response_to(resource: &Resource) -> response::Parts {
 fn read(page: Option<Page>) -> Reply {
     let mut reply = Reply::new(StatusCode::TOO_MANY_REQUESTS);
     match page {
-        Some(Page::Waiting { seconds, url, stylesheet, script }) => {
+        Some(Page::Waiting { seconds, url, stylesheet, script, puzzle }) => {
+            reply.puzzle = puzzle.map(|it| it.text.to_string());
             reply.refresh = Some(Refresh { delay: Duration::from_secs(seconds.into()), url });
             reply.links = vec![stylesheet, script];
         }
@@ -90,7 +93,7 @@ fn read(page: Option<Page>) -> Reply {
             reply.links = vec![script];
             reply.is_sandboxed = true;
         }
-        Some(Page::Puzzle { puzzle, .. }) => reply.puzzle = Some(puzzle),
+        Some(Page::Puzzle { puzzle, .. }) => reply.puzzle = Some(puzzle.text.to_string()),
         Some(Page::Redirect { url, .. }) => {
             reply.status = StatusCode::TEMPORARY_REDIRECT;
             reply.location = Some(url);
@@ -101,6 +104,29 @@ fn read(page: Option<Page>) -> Reply {
         _ => {}
     }
     reply
+}
+
+impl Reply {
+    /// `headers` are the app's.
+    pub(crate) fn of_end(end: End, headers: &HeaderMap) -> Self {
+        let cookie = end.cookie();
+        let mut reply = match end {
+            End::Answered(status, _) => Self::parse(status, headers, ""),
+            End::Refused(refusal, said) => {
+                let place = refusal.place.filter(|place| place.is_shown());
+                Self { estimate: place.map(|place| place.seconds), ..read(said.page) }
+            }
+            End::TimedOut => Self::new(StatusCode::GATEWAY_TIMEOUT),
+        };
+        reply.cookies.extend(cookie);
+        reply
+    }
+}
+
+/// The cookie that a solution gives, as `name=value`, with none of the work.
+pub(crate) fn pass_for(puzzle: &str, identity: &Identity) -> String {
+    let pass = caller::seal(SIGNING_SECRET, puzzle, identity.agent());
+    format!("{PASS_NAME}={}", pass.as_deref().unwrap_or_default())
 }
 
 impl<'a> Simulation<'a> {
@@ -146,7 +172,7 @@ impl<'a> Simulation<'a> {
                 self.send(Some(ticket), head);
             }
             Some(Action::Solve(ticket, puzzle)) => {
-                let cookie = format!("{PASS_NAME}={}", caller::solve(&puzzle).unwrap_or_default());
+                let cookie = pass_for(&puzzle, self.crowd.identity_of(&ticket));
                 self.crowd.solved(ticket, &cookie, now);
             }
             None => {}
@@ -179,13 +205,7 @@ impl<'a> Simulation<'a> {
 
     fn hear(&mut self, tag: Tag, end: End) {
         let Some((ticket, response)) = tag else { return };
-        let cookie = end.cookie();
-        let mut reply = match end {
-            End::Answered(status, _) => Reply::parse(status, &response.headers, ""),
-            End::Refused(_, said) => read(said.page),
-            End::TimedOut => Reply::new(StatusCode::GATEWAY_TIMEOUT),
-        };
-        reply.cookies.extend(cookie);
+        let reply = Reply::of_end(end, &response.headers);
         self.crowd.answer(ticket, &reply, Duration::from_secs_f64(self.world.now()));
     }
 }

@@ -27,11 +27,11 @@ pub struct Resource {
 
 /// What one click loads.
 #[derive(Clone, Debug)]
-pub(super) struct Page {
-    pub(super) method: Method,
+pub(crate) struct Page {
+    pub(crate) method: Method,
     /// `None` where it came from a cache, or its images load as they scroll into view.
-    pub(super) document: Option<Arc<str>>,
-    pub(super) assets: Vec<(Method, Arc<str>)>,
+    pub(crate) document: Option<Arc<str>>,
+    pub(crate) assets: Vec<(Method, Arc<str>)>,
 }
 
 /// What differs on a real site.
@@ -63,7 +63,7 @@ impl Names {
 }
 
 impl Page {
-    pub(super) fn bare(document: Arc<str>) -> Self {
+    pub(crate) fn bare(document: Arc<str>) -> Self {
         Self { method: Method::GET, document: Some(document), assets: Vec::new() }
     }
 }

@@ -26,7 +26,7 @@ pub enum Shape {
 }
 
 impl Shape {
-    const ALL: [Self; 7] = {
+    pub(crate) const ALL: [Self; 7] = {
         use Shape::*;
         [Even, Exponential, LongTailed, HitOrMiss, Pareto, ThreeTiers, RareStalls]
     };

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use http::{StatusCode, request, response};
 use weir_limiter::Refusal;
-use weir_limiter::caller::{COOKIE_NAME, Reply, SetCookie};
+use weir_limiter::caller::{Reply, SetCookie};
 
 use super::Job;
 
@@ -54,6 +54,6 @@ impl End {
         let (Self::Answered(_, cookie) | Self::Refused(_, Reply { cookie, .. })) = self else {
             return None;
         };
-        cookie.map(|cookie| format!("{COOKIE_NAME}={}", cookie.value))
+        cookie.map(|cookie| format!("{}={}", cookie.name, cookie.value))
     }
 }

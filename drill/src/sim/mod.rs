@@ -15,6 +15,7 @@ pub use self::app::{App, Bound, Job};
 pub use self::call::{Call, End, Ended};
 pub use self::operator::{Operator, pod_object};
 pub use self::pod::Pod;
+pub(crate) use self::pod::SIGNING_SECRET;
 pub use self::world::{INGRESS, START, World};
 
 /// The policy cannot be compiled or enforced.

@@ -11,6 +11,7 @@ use weir_protocol::{FromSidecar, Hello, ToSidecar, VERSION, decode_plan};
 
 use super::PolicyError;
 
+pub(crate) const SIGNING_SECRET: &[u8] = b"one key for all";
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Pod {
@@ -84,7 +85,7 @@ impl Pod {
         now: Moment,
     ) -> Result<Self, PolicyError> {
         let gate = Gate::new(Arc::new(plan), seed, now).map_err(PolicyError::of)?;
-        gate.install_secrets(&[(SIGNING_KEY.into(), b"one key for all".into())].into());
+        gate.install_secrets(&[(SIGNING_KEY.into(), SIGNING_SECRET.into())].into());
         Ok(Self {
             reporter: Reporter::new(&gate, now),
             gate,

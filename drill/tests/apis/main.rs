@@ -1,8 +1,9 @@
 //! Programs that overload generated services. `weir drill --apis` plays as many as you like.
 #![allow(clippy::unwrap_used)]
 
-use weir_drill::apis::{Bound, Case, Comparison, Figure, Table};
+use weir_drill::apis::{Case, compare};
 use weir_drill::services::{Service, in_parallel};
+use weir_drill::{Bound, Figure, Table};
 
 /// The first so many that are quick to play. `WEIR_SEEDS` sets the count.
 const SERVICES: usize = 9;
@@ -13,7 +14,7 @@ fn check(cases: &[Case]) {
     let services = (1..).map(Service::generate).filter(Service::is_small).take(count);
     let runs =
         Vec::from_iter(services.flat_map(|it| cases.iter().map(move |case| (it.clone(), *case))));
-    let runs = in_parallel(&runs, |(service, case)| Comparison::play(service, *case).unwrap());
+    let runs = in_parallel(&runs, |(service, case)| compare(service, *case).unwrap());
     let table = Table::of(&runs);
     println!("{table}");
     for row in &table.rows {
@@ -25,7 +26,7 @@ fn check(cases: &[Case]) {
 
 fn check_seeds(case: Case, seeds: &[u64]) {
     for seed in seeds {
-        let run = Comparison::play(&Service::generate(*seed), case).unwrap();
+        let run = compare(&Service::generate(*seed), case).unwrap();
         assert!(run.weir.iter().all(|figure| figure.shortfall() <= 0.0), "{run:#?}");
     }
 }

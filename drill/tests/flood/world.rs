@@ -180,7 +180,7 @@ impl World {
         {
             self.solutions
                 .entry(shot.actor)
-                .or_insert_with(|| (solve(&puzzle).unwrap(), now + SOLVING));
+                .or_insert_with(|| (solve(&puzzle.text).unwrap(), now + SOLVING));
         }
     }
 }

@@ -42,6 +42,8 @@ use crate::Moment;
 
 /// Answers that make a first mix, even in a flood.
 const FIRST_ANSWERS: f64 = 32.0;
+/// Fewer make only a rough price.
+const FEW_ANSWERS: f64 = 8.0;
 /// The mix is of the answers of about so many seconds, and at least of so many.
 const MIX_SECONDS: f64 = 60.0;
 const MIX_ANSWERS: f64 = 1024.0;
@@ -149,7 +151,10 @@ impl Capacity {
             Some(price) if route.is_some_and(|route| route.is_long) => {
                 Quote { kind: Kind::Long, ..Quote::of(price, mix) }
             }
-            Some(price) => Quote::of(price, mix),
+            Some(price) => {
+                let is_rough = route.is_some_and(|route| route.answers < FEW_ANSWERS);
+                Quote { is_rough, ..Quote::of(price, mix) }
+            }
             None => Quote {
                 kind: Kind::Unseen,
                 ..Quote::of(self.routes.unseen_price(now).unwrap_or(mix.mean), mix)

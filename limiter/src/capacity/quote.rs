@@ -30,6 +30,8 @@ pub(crate) struct Quote {
     pub(crate) seconds: f64,
     pub(crate) pages: f64,
     pub(crate) requests: f64,
+    /// Its price is from few answers.
+    pub(crate) is_rough: bool,
     pub(super) eager: Option<Eager>,
 }
 
@@ -48,8 +50,14 @@ fn bounded(units: f64) -> f64 {
 
 impl Quote {
     /// For a call that holds no seat. Setting it up is taken to be like any request.
-    pub(crate) const WAITING: Self =
-        Self { kind: Kind::Waiting, seconds: 0.0, pages: 1.0, requests: 1.0, eager: None };
+    pub(crate) const WAITING: Self = Self {
+        kind: Kind::Waiting,
+        seconds: 0.0,
+        pages: 1.0,
+        requests: 1.0,
+        is_rough: false,
+        eager: None,
+    };
     /// For a call that Weir has found to be waiting. Q is seldom measured with such calls in it.
     pub(super) const POLL: Self = Self { pages: 0.1, requests: 0.1, ..Self::WAITING };
     /// For a call that is not priced, as to an app that has never answered.
@@ -66,6 +74,7 @@ impl Quote {
             seconds,
             pages: bounded(seconds / mix.page),
             requests: bounded(seconds / mix.mean),
+            is_rough: false,
             eager: None,
         }
     }

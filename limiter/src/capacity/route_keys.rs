@@ -44,6 +44,10 @@ impl RouteKeys {
         Self([whole, path, section.finish()].map(|hash| seed.slot(Tag(hash)).max(UNSEEN + 1)))
     }
 
+    pub(crate) fn finest(self) -> u64 {
+        self.0[0]
+    }
+
     pub(super) fn coarsest(self) -> u64 {
         self.0[2]
     }

@@ -10,4 +10,5 @@ pub use self::news::*;
 pub use crate::capacity::{Baseline, Demand, MAX_ROUTES};
 pub use crate::limits::shares::{Shares, TOTAL};
 pub use crate::limits::store::{Draw, Drawn};
+pub use crate::line::{Census, MAX_COHORTS, Waiters};
 pub use crate::visitors::{Ban, Regular, Vouch};

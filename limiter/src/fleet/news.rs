@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Ban, Baseline, Regular, Vouch};
+use super::{Ban, Baseline, Census, Regular, Vouch};
 use crate::Tag;
 
 /// The least time between two batches from a pod. The first after a quiet spell goes at once.
@@ -12,6 +12,7 @@ pub const NEWS_GAP: Duration = Duration::from_millis(200);
 pub const MAX_SPENDS: usize = 384;
 pub const MAX_BANS: usize = 512;
 pub const MAX_VOUCHES: usize = 512;
+pub const MAX_VISITS: usize = 512;
 pub const MAX_REGULARS: usize = 1536;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,6 +25,10 @@ pub struct News {
     pub pauses: Vec<Pause>,
     pub bans: Vec<Ban>,
     pub vouches: Vec<Vouch>,
+    /// Addresses whose first calls a pod has just let in.
+    pub visits: Vec<Tag>,
+    /// Who waits in line: for one pod, or from the operator for all. It goes once a second.
+    pub census: Option<Census>,
     /// Only for a pod that has just started.
     pub briefing: Option<Briefing>,
     /// The Q that the pods have measured. Only from the operator.
@@ -40,6 +45,8 @@ impl News {
             && self.pauses.is_empty()
             && self.bans.is_empty()
             && self.vouches.is_empty()
+            && self.visits.is_empty()
+            && self.census.is_none()
             && self.briefing.is_none()
             && self.capacity.is_none()
             && !self.is_peer_pressed

@@ -10,17 +10,18 @@ use super::rules::{Access, Receipt, Rules, Stop};
 use super::scheduler::{Pending, Scheduler};
 use super::verdict::{Bill, Candidate, Outcome, Verdict, Visit, Voucher};
 use crate::capacity::{Quote, RouteKeys};
-use crate::class::{Class, Rung};
+use crate::class::{Class, Footing, Rung};
 use crate::limits::refusal::{Refusal, Refuser};
 use crate::limits::reserves::Reserve;
 use crate::limits::route::{Treatment, declared_length};
+use crate::line::Call;
 use crate::load::State;
 use crate::plan::{Mode, When};
 use crate::request::fingerprint::fingerprint;
-use crate::request::own_url::OwnUrl;
+use crate::request::own_url::{Initiator, OwnUrl};
 use crate::request::well_known::WellKnown;
 use crate::request::{Head, Request};
-use crate::visitors::{Arrival, Assessment, Caller, Purpose, Renewal};
+use crate::visitors::{Arrival, Assessment, Caller, KindKeys, Purpose, Renewal, Scope};
 use crate::{Cost, Moment};
 
 /// A request on its way through the gate.
@@ -60,6 +61,7 @@ impl Case<'_, '_> {
             status: None,
             has_left: false,
             session: caller.session,
+            pass: None,
             candidate: None,
             bill: self.bill(&receipt),
             voucher: is_stored.then(|| Box::new(voucher())),
@@ -110,6 +112,7 @@ impl<W> Gate<W> {
             Some(_) if rules.plan.mode != Mode::Enforce => {
                 return Verdict::Refused(Refusal::detour());
             }
+            Some(OwnUrl::Brand) => return Verdict::Refused(Refusal::detour()),
             Some(asset) if !matches!(asset, OwnUrl::Reload(..)) && !is_denied() => {
                 return Verdict::Refused(Refusal::detour());
             }
@@ -153,7 +156,7 @@ impl<W> Gate<W> {
             return Verdict::Refused(Refusal { route, ..refused(Refuser::Deny) });
         }
         let is_challenged =
-            rules.challenge(&treatment) == When::Always && caller.rung < Rung::Solved;
+            rules.challenge(&treatment) == Some(When::Always) && caller.rung < Rung::Solved;
         let well_known = is_challenged.then(|| self.well_known(rules, request, now)).flatten();
         if is_challenged && well_known.is_none() {
             return Verdict::Refused(Refusal { rung: caller.rung, ..refused(Refuser::Challenge) });
@@ -168,7 +171,8 @@ impl<W> Gate<W> {
         let has_stages = |is_metered| {
             rules.rate.is_some() && (is_metered || configured != Some(Cost::default()))
         };
-        match case.spend() {
+        let pass = || self.callers.renew_pass(&caller, request, &rules.plan, now).map(Box::new);
+        match case.spend().map(|(visit, receipt)| (Visit { pass: pass(), ..visit }, receipt)) {
             Ok((visit, receipt)) if has_stages(visit.is_metered()) => {
                 self.schedule(&case, visit, receipt, waiter)
             }
@@ -213,7 +217,7 @@ impl<W> Gate<W> {
         &self,
         case: &Case,
         scheduler: &mut Scheduler<W>,
-        quote: Quote,
+        (route, quote): (Option<RouteKeys>, Quote),
         is_reserved: bool,
     ) -> Candidate {
         let &Case { rules, request, caller, purpose, treatment, now, .. } = case;
@@ -224,9 +228,20 @@ impl<W> Gate<W> {
             .reserved_by
             .is_some_and(|(index, _)| rules.routes()[index].plan.r#match.has_sources());
         let url = self.seed.url_hash(request.head);
+        let is_navigation = purpose != Purpose::Other;
+        let is_form = is_navigation && !matches!(request.head.method(), "GET" | "HEAD");
+        let is_contended = scheduler.state != State::Calm;
+        let is_browser = is_contended && request.is_browser();
         let arrival = Arrival {
             caller: &caller,
             purpose,
+            can_wait: is_navigation && !is_form && treatment.challenge != Some(When::Never),
+            is_form,
+            is_bare_reload: caller.token.is_some() && OwnUrl::was_dropped(request.head),
+            is_browser,
+            kind: &|| {
+                Some(KindKeys { route: route?.finest(), client: request.client_kind(&self.seed) })
+            },
             url,
             priority: treatment.priority.unwrap_or_default(),
             stated: rules.stated().priority(request),
@@ -239,8 +254,16 @@ impl<W> Gate<W> {
             need: None,
             caller,
             purpose,
+            is_form,
+            is_entry: is_navigation && Initiator::of(request.head) != Initiator::OwnPage,
+            may_have_siblings: is_browser
+                && !is_navigation
+                && !caller.is_hidden
+                && matches!(assessment.footing, Footing::Outside(_)),
+            is_doubted: rules.plan.challenge.when.is_none() && scheduler.doubts(&assessment, now),
+            has_had_turn: false,
             url,
-            route: None,
+            route,
             quote,
             assessment,
             renewal: None,
@@ -251,7 +274,6 @@ impl<W> Gate<W> {
             freed_at: None,
             is_reserved,
         };
-        let is_contended = scheduler.state != State::Calm;
         candidate.need = candidate.need(request, is_contended);
         if let Some(example) = candidate.example(scheduler.state) {
             scheduler.sampler.offer(
@@ -266,7 +288,7 @@ impl<W> Gate<W> {
     /// A flood is made of these, so its route is not even looked up.
     fn refuse_over_limit(&self, case: &Case, stop: Stop) -> Refusal {
         let mut scheduler = self.scheduler.lock();
-        let candidate = self.assess(case, scheduler.tick(case.now), Quote::UNKNOWN, false);
+        let candidate = self.assess(case, scheduler.tick(case.now), (None, Quote::UNKNOWN), false);
         scheduler.refuse(case.rules.refusal_at(stop), &candidate, case.now)
     }
 
@@ -291,24 +313,40 @@ impl<W> Gate<W> {
         let reserve = self.reserve(case, scheduler.state != State::Calm);
         let is_reserved = reserve.is_some_and(|reserve| scheduler.draw(reserve, &quote, now));
         let mut candidate =
-            Candidate { route, configured, ..self.assess(case, scheduler, quote, is_reserved) };
+            Candidate { configured, ..self.assess(case, scheduler, (route, quote), is_reserved) };
+        let call = scheduler.call(&mut candidate, now);
         let Assessment { position, rung, asked, sanction, .. } = candidate.assessment;
         if position.is_eager() && configured.is_none() {
             candidate.quote =
                 scheduler.capacity.quote_for_eager(quote, candidate.caller.flow(), now);
         }
         if purpose == Purpose::Page && is_enforced {
-            candidate.renewal = Some(Renewal { rung, asked, is_framed: request.is_for_frame() });
+            candidate.renewal =
+                Some(Renewal { rung, asked, scope: Scope::of(request, &rules.plan) });
         }
 
         visit.takes_slot = !visit.is_long_lived && is_enforced && rules.plan.concurrency.is_some();
         let mut claim = scheduler.claim(&candidate, visit.takes_slot);
         let entered = sanction.map_or(Ok(()), |_| Err(Refuser::Behavior)).and_then(|()| {
             scheduler.note_demand(&candidate, now);
-            scheduler.enter(&mut claim, &candidate, || rules.stated().deadline(request), now)
+            match call {
+                Call::Wait => Err(Refuser::Queue),
+                Call::Turn if purpose == Purpose::Reload => Ok(scheduler.pass(&mut claim)),
+                _ => scheduler.enter(
+                    &mut claim,
+                    &candidate,
+                    || rules.stated().deadline(request),
+                    now,
+                ),
+            }
         });
         let goes_now = match entered {
-            Ok(goes_now) => goes_now,
+            Ok(goes_now) => Some(goes_now),
+            Err(Refuser::Queue | Refuser::TokenBucket)
+                if scheduler.may_linger(&candidate, &claim, now) =>
+            {
+                None
+            }
             Err(by) => {
                 rules.refund(&receipt);
                 return Verdict::Refused(scheduler.refuse(
@@ -322,12 +360,13 @@ impl<W> Gate<W> {
         visit.candidate = Some(candidate);
         visit.voucher.iter_mut().for_each(|voucher| voucher.taken = (claim.tokens, claim.cost));
         let pending = Pending { visit, claim, receipt, rules: rules.clone() };
-        if !goes_now {
-            return Verdict::Queued(scheduler.park(waiter(), pending, now));
-        }
-        match scheduler.release(pending, now) {
-            Outcome::Admitted(visit) => Verdict::Admitted(visit),
-            Outcome::Refused(detour) => Verdict::Refused(detour),
+        match goes_now {
+            None => Verdict::Queued(scheduler.linger(waiter(), pending)),
+            Some(false) => Verdict::Queued(scheduler.park(waiter(), pending, now)),
+            Some(true) => match scheduler.release(pending, now) {
+                Outcome::Admitted(visit) => Verdict::Admitted(visit),
+                Outcome::Refused(detour) => Verdict::Refused(detour),
+            },
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Gate;
-use crate::fleet::{Briefing, MAX_BANS, MAX_REGULARS, MAX_SPENDS, MAX_VOUCHES};
+use crate::fleet::{Briefing, MAX_BANS, MAX_REGULARS, MAX_SPENDS, MAX_VISITS, MAX_VOUCHES};
 use crate::fleet::{Demand, News, Shares, Spend};
 use crate::limits::shares::has_long_memory;
 use crate::{Cost, Moment};
@@ -38,11 +38,15 @@ impl<W> Gate<W> {
     pub fn take_news(&self) -> News {
         self.signals.has_urgent_news.store(false, Relaxed);
         let rules = self.rules.load();
+        let mut scheduler = self.scheduler.lock();
         let mut news = News {
-            bans: self.scheduler.lock().reputations.take_new_bans(MAX_BANS, &self.seed),
+            bans: scheduler.reputations.take_new_bans(MAX_BANS, &self.seed),
+            visits: scheduler.reputations.take_new_visits(MAX_VISITS, &self.seed),
+            census: scheduler.line.take_census(),
             vouches: self.callers.take_new_vouches(MAX_VOUCHES),
             ..News::default()
         };
+        drop(scheduler);
         let fleet_parts =
             rules.limits().iter().filter_map(|limit| Some((limit, limit.fleet_part.as_ref()?)));
         let busy: Vec<_> =
@@ -135,6 +139,12 @@ impl<W> Gate<W> {
         news.vouches.iter().for_each(|vouch| self.callers.hear_vouch(*vouch, now));
         for ban in &news.bans {
             self.scheduler.lock().reputations.hear_ban(self.seed.slot(ban.client), ban, now);
+        }
+        for visit in &news.visits {
+            self.scheduler.lock().reputations.hear_visit(self.seed.slot(*visit), now);
+        }
+        if let Some(census) = &news.census {
+            self.scheduler.lock().line.hear(census.clone(), now);
         }
         if let Some(q) = news.capacity {
             self.scheduler.lock().capacity.adopt_q(q, now);

@@ -13,7 +13,8 @@ use crate::limits::tally::Tally;
 use crate::plan::{Action, Dimension, Key, Mode, Session};
 use crate::request::{HashedKey, Head, Request};
 use crate::{
-    Cost, Learned, LimitCounts, Moment, NormalUser, PerClass, Plan, Refusal, Refuser, Tag,
+    Cost, Learned, LimitCounts, Moment, NormalUser, PerClass, PlaceInLine, Plan, Refusal, Refuser,
+    Tag,
 };
 
 const ENOUGH_SESSIONS: u32 = 10;
@@ -23,6 +24,8 @@ pub struct GateCounts {
     /// The built-in refusers, then the plan's limits.
     pub limits: Vec<LimitCounts>,
     pub waiting: usize,
+    /// That of a browser that came now, if there is a line.
+    pub last_place: Option<PlaceInLine>,
     pub is_under_pressure: bool,
     /// Requests that the pod's stages have judged.
     pub admitted: PerClass<u64>,
@@ -115,6 +118,7 @@ impl<W> Gate<W> {
         GateCounts {
             limits,
             waiting: scheduler.waiting(),
+            last_place: scheduler.line.last_place(now),
             is_under_pressure: scheduler.is_overloaded(),
             admitted: scheduler.admitted,
             refused: scheduler.refused,

@@ -36,7 +36,9 @@ use crate::limits::well_known::WellKnownLimits;
 use crate::plan::{Mode, Plan, PlanError, Tuning, When};
 use crate::queue::Ticket;
 use crate::request::{Head, Seed};
-use crate::visitors::{Callers, Page, Purpose, Reply, Secrets, SetCookie, Terms, VOUCH_HEADER};
+use crate::visitors::{
+    Callers, Page, Purpose, Reply, Scope, Secrets, SetCookie, Terms, VOUCH_HEADER,
+};
 use crate::{Cost, Moment};
 
 /// `W` is whatever the caller needs to resume a queued request.
@@ -219,20 +221,20 @@ impl<W> Gate<W> {
             challenge: rules.challenge(&treatment),
             valid_for: rules.plan.challenge.valid_for,
             may_reload: treatment.challenge != Some(When::Never),
+            scope: Scope::of(&request, &rules.plan),
         };
         self.callers.reply(refusal, &request, terms, now)
     }
 
-    /// The cookie that brings a page's assets in after it, on any pod.
+    /// The cookie that carries a page's visit to any pod, or now and then a renewed solution.
     pub fn cookie(&self, visit: &Visit, answer: Answer, now: Moment) -> Option<SetCookie> {
-        let candidate = visit.candidate.as_ref()?;
-        let is_redirect = answer.status.is_redirection() && answer.headers.contains_key(LOCATION);
-        self.callers.renew(
-            &candidate.caller,
-            candidate.renewal?,
-            (is_redirect, answer.headers),
-            now,
-        )
+        let of_visit = || {
+            let candidate = visit.candidate.as_ref()?;
+            let is_redirect =
+                answer.status.is_redirection() && answer.headers.contains_key(LOCATION);
+            Some(self.callers.renew(&candidate.caller, candidate.renewal?, is_redirect, now))
+        };
+        visit.pass.as_deref().copied().or_else(of_visit)?.with(answer.headers)
     }
 
     /// Ends every wait that is over, and says when to call again. Also call it after a request is

@@ -245,11 +245,11 @@ impl Rules {
         if is_leak { self.plan.derived.leak_rate } else { self.plan.derived.token_rate }
     }
 
-    pub(crate) fn challenge(&self, treatment: &Treatment) -> When {
+    pub(crate) fn challenge(&self, treatment: &Treatment) -> Option<When> {
         treatment
             .challenge
             .or(treatment.reserved_by.map(|_| When::Never))
-            .unwrap_or(self.plan.challenge.when)
+            .or(self.plan.challenge.when)
     }
 
     pub(crate) fn verification(&self) -> &Verification {

@@ -61,6 +61,10 @@ impl HeaderTerms {
         &self.0.plan.cors_origins
     }
 
+    pub fn cookie_domain(&self) -> Option<&str> {
+        self.0.plan.cookie_domain.as_deref()
+    }
+
     pub fn wording(&self) -> &Wording {
         &self.0.plan.wording
     }

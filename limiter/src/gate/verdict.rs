@@ -6,13 +6,13 @@ use http::{HeaderMap, StatusCode};
 
 use super::rules::{Receipt, Rules};
 use crate::capacity::{Kind, Quote, RouteKeys, Seat, Standing};
-use crate::class::{Lane, Need};
+use crate::class::{Footing, Lane, Need};
 use crate::limits::refusal::{Allowance, Refusal};
 use crate::limits::store::Draw;
 use crate::plan::Priority;
 use crate::queue::{Tenure, Ticket};
 use crate::request::Tag;
-use crate::visitors::{Assessment, Caller, Purpose, Renewal};
+use crate::visitors::{Assessment, Caller, FollowUp, Purpose, Renewal, SetCookie};
 use crate::{Class, Cost, Moment};
 
 #[derive(Debug)]
@@ -56,6 +56,8 @@ pub struct Visit {
     pub(crate) status: Option<StatusCode>,
     pub(crate) has_left: bool,
     pub(crate) session: Option<Tag>,
+    /// Its solution, renewed.
+    pub(crate) pass: Option<Box<SetCookie>>,
     pub(crate) candidate: Option<Candidate>,
     pub(crate) bill: Option<Box<Bill>>,
     pub(crate) voucher: Option<Box<Voucher>>,
@@ -101,7 +103,7 @@ impl Visit {
 
     /// Whether [`Gate::cookie`](crate::Gate::cookie) may have one for its response.
     pub fn may_set_cookie(&self) -> bool {
-        self.candidate.as_ref().is_some_and(|candidate| candidate.renewal.is_some())
+        self.pass.is_some() || self.candidate.as_ref().is_some_and(|it| it.renewal.is_some())
     }
 
     /// For draws that are all in shadow, and are not waited for. The store is taken to count them.
@@ -122,6 +124,16 @@ impl Visit {
 pub(crate) struct Candidate {
     pub(super) caller: Caller,
     pub(super) purpose: Purpose,
+    /// It is a navigation that the browser will not repeat by itself.
+    pub(super) is_form: bool,
+    /// It is a page that no page of the site has led to.
+    pub(super) is_entry: bool,
+    /// It may yet turn out to belong to a visit that another call begins.
+    pub(super) may_have_siblings: bool,
+    /// It has left the puzzle unsolved, and those that do are taken for a crawler just now.
+    pub(super) is_doubted: bool,
+    /// The line has called it.
+    pub(super) has_had_turn: bool,
     pub(super) url: u64,
     pub(super) arrived: Moment,
     /// `None` on a `longLived` route.
@@ -144,9 +156,14 @@ pub(crate) struct Candidate {
 
 impl Candidate {
     pub(super) fn standing(&self) -> Standing {
-        match self.assessment.position.lane {
+        let Assessment { position, footing, follow_up, .. } = self.assessment;
+        // A crawler's browser has a first page too, but no second.
+        let goes_on = footing == Footing::Inside { is_paced: true }
+            && !matches!(follow_up, Some(FollowUp::Redirect(_) | FollowUp::Asset));
+        match position.lane {
             Lane::Assets => Standing::Asset,
             _ if self.assessment.is_usual || self.is_reserved => Standing::Regular,
+            _ if goes_on => Standing::Regular,
             Lane::Regular => Standing::Known,
             _ => Standing::Stranger,
         }

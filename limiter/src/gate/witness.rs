@@ -6,13 +6,14 @@ use http::{HeaderName, StatusCode};
 use super::Gate;
 use super::verdict::Candidate;
 use crate::capacity::Kind;
-use crate::class::{Class, Need, Rung, Tenant};
+use crate::class::{Class, Footing, Lane, Need, Rung, Tenant};
 use crate::insight::{CallHarm, Example, Harm, Ledger, Samples};
 use crate::load::State;
 use crate::request::Request;
 use crate::visitors::{FollowUp, Page, Purpose, Reply};
 use crate::{Moment, Refusal, Refuser};
 
+const MODE: HeaderName = HeaderName::from_static("sec-fetch-mode");
 /// Pages ahead of a reader's pace. A browser that asks for more may be part of a flood.
 const IMPATIENT: f64 = 1.5;
 /// One who leaves sooner has changed their mind.
@@ -33,7 +34,11 @@ impl Candidate {
         let it = &self.assessment;
         let is_modest = self.is_patient() && !matches!(self.quote.kind, Kind::Costly | Kind::Long);
         self.is_user()
-            || it.rung == Rung::Renders && it.position.class != Class::Suspect && is_modest
+            || self.is_form && matches!(it.footing, Footing::Inside { .. })
+            || it.rung == Rung::Renders
+                && it.position.class != Class::Suspect
+                && is_modest
+                && !self.is_doubted
     }
 
     /// The waiting pages that have led to it.
@@ -44,13 +49,13 @@ impl Candidate {
     }
 
     pub(super) fn need(&self, request: &Request, is_contended: bool) -> Option<Need> {
-        const MODE: HeaderName = HeaderName::from_static("sec-fetch-mode");
         let it = &self.assessment;
         match self.purpose {
             Purpose::Page | Purpose::Reload if self.is_person() => Some(Need::Page(self.waits())),
             Purpose::Page if it.rung < Rung::Renders && is_contended => Some(Need::StrangersPage),
             // In calm times all who are served are real.
             Purpose::Page if !is_contended => Some(Need::Page(0)),
+            Purpose::Other if self.is_fetch(request) => Some(Need::Fetch),
             // A known program is a real user however much it asks for.
             Purpose::Other if self.is_person() || it.position.flow.is_some() => {
                 let is_browsers = it.follow_up.is_some()
@@ -63,6 +68,22 @@ impl Candidate {
                 }
             }
             _ => None,
+        }
+    }
+
+    /// A real user's call that belongs to no page, and is no known program's.
+    fn is_fetch(&self, request: &Request) -> bool {
+        let it = &self.assessment;
+        match it.position.lane {
+            _ if it.follow_up.is_some() => false,
+            Lane::Calls | Lane::Visit => true,
+            Lane::LightCall => it.is_uncrowded,
+            _ => {
+                let is_scripts = |mode: &[u8]| mode == b"cors" || mode == b"same-origin";
+                self.is_person()
+                    && request.header(&MODE).is_some_and(is_scripts)
+                    && request.header(&REFERER).is_some()
+            }
         }
     }
 
@@ -93,7 +114,7 @@ impl Candidate {
     /// What a refusal takes from a real user.
     pub(super) fn loss(&self) -> Option<(Need, u64)> {
         self.need
-            .filter(|need| need.is_call() || self.is_person())
+            .filter(|need| need.is_call() || *need == Need::Fetch || self.is_person())
             .map(|need| (need, self.visitor()))
     }
 
@@ -152,10 +173,11 @@ impl Candidate {
             (Purpose::Page | Purpose::Other, _) if state == State::Calm => {
                 Some(Example::Visitor { is_user, is_partial: false, is_page })
             }
-            (Purpose::Reload, _) => {
-                (it.rung == Rung::Renders && self.is_patient() && self.waits() == 1)
-                    .then_some(Example::Newcomer { is_asset: false })
-            }
+            (Purpose::Reload, _) => (it.rung == Rung::Renders
+                && self.is_patient()
+                && self.waits() == 1
+                && !self.is_doubted)
+                .then_some(Example::Newcomer { is_asset: false }),
             (Purpose::Page, None)
                 if it.rung == Rung::Solved && self.is_patient() && shown < Rung::Renders =>
             {
@@ -186,7 +208,8 @@ impl<W> Gate<W> {
             (Some((need, client)), page) => {
                 let rung =
                     if need.is_call() { refusal.rung.max(Rung::History) } else { refusal.rung };
-                let is_final = !matches!(page, Some(Page::Waiting { .. } | Page::Puzzle { .. }));
+                let is_final = !matches!(page, Some(Page::Waiting { .. } | Page::Puzzle { .. }))
+                    || refusal.place.is_some_and(|place| place.reload_after > 1);
                 self.scheduler.lock().harm.note_refusal(need, (rung, client), is_final, now);
             }
             (None, _) => {}

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::calls::CallLedger;
+use super::unsolved::Unsolved;
 use crate::Moment;
 use crate::class::{Need, Rung};
 use crate::table::Table;
@@ -37,7 +38,7 @@ pub struct Outcomes {
     pub delayed: f64,
     /// Pages that came later or never, failed in the app, or lost an asset.
     pub broken: f64,
-    /// Requests of known API clients.
+    /// Requests of known API clients, and visitors' calls that belong to no page.
     pub api_served: f64,
     /// Those of them that found no room, or gave up waiting for it. What a named limit refuses is left out.
     pub api_refused: f64,
@@ -124,6 +125,7 @@ impl AddAssign for Harm {
 pub(crate) struct Ledger {
     counts: [Outcomes; 6],
     pub(crate) calls: CallLedger,
+    pub(crate) unsolved: Unsolved,
     /// Pages that were counted as served, and then lost an asset. The next ones make up for them.
     owed: [f64; 6],
     broken_at: Table<Moment>,
@@ -141,6 +143,7 @@ impl Default for Ledger {
         Self {
             counts: Default::default(),
             calls: CallLedger::default(),
+            unsolved: Unsolved::default(),
             owed: Default::default(),
             broken_at: Table::new(MAX_BROKEN),
             page_time: 0.0,
@@ -182,7 +185,7 @@ impl Ledger {
         let before = match need {
             Need::Asset => self.page_time,
             Need::Page(waits) => f64::from(waits) * (RELOAD_AFTER + self.refusal_time),
-            Need::StrangersPage | Need::Call(..) => 0.0,
+            Need::StrangersPage | Need::Fetch | Need::Call(..) => 0.0,
         };
         let after = if need == Need::Asset { 0.0 } else { ASSETS_TIME };
         let is_good = took.is_some_and(|took| before + took + after <= PATIENCE);
@@ -190,7 +193,8 @@ impl Ledger {
             Need::Page(waits @ ..=MOST_WAITS) => (waits, 1.0),
             Need::StrangersPage => (0, (self.rendered + 1.0) / (self.refused + 1.0)),
             Need::Asset if !is_good => return self.lose_asset(rung, client, now),
-            Need::Call(..) if took.is_none() => return,
+            Need::Fetch | Need::Call(..) if took.is_none() => return,
+            Need::Fetch => return self.counts[rung as usize].api_served += 1.0,
             Need::Call(priority, tenant) => {
                 self.calls.note(priority, tenant, true, now);
                 return self.counts[rung as usize].api_served += 1.0;
@@ -222,6 +226,7 @@ impl Ledger {
                 outcomes.broken += f64::from(waits == MOST_WAITS || waits < MOST_WAITS && is_final)
             }
             Need::Asset => self.lose_asset(rung, client, now),
+            Need::Fetch => outcomes.api_refused += 1.0,
             Need::Call(priority, tenant) => {
                 outcomes.api_refused += 1.0;
                 self.calls.note(priority, tenant, false, now);

@@ -5,6 +5,7 @@ mod calls;
 mod harm;
 mod leaders;
 mod samples;
+mod unsolved;
 
 use std::net::IpAddr;
 use std::sync::Arc;

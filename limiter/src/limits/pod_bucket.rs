@@ -32,7 +32,8 @@ impl PodBucket {
     pub(crate) fn reserve(&self, position: Position, has_queue: bool) -> Cost {
         let steps = match (position.class, position.lane) {
             _ if has_queue => 1,
-            (Class::Trusted, _) | (Class::Unknown, Lane::Renders | Lane::Cookie) => 1,
+            (Class::Trusted, _)
+            | (Class::Unknown, Lane::Visit | Lane::Renders | Lane::Calls | Lane::Cookie) => 1,
             (Class::Known | Class::Unknown, _) => 2,
             (Class::Suspect, _) => 3,
         };

@@ -14,6 +14,11 @@ pub struct Refusal {
     pub allowance: Option<Allowance>,
     /// The route that denied it.
     pub route: Option<Arc<str>>,
+    /// Where it stands, if there is a line.
+    pub place: Option<PlaceInLine>,
+    pub(crate) stub: Stub,
+    /// Browsers that only load a stylesheet are more than the app can serve.
+    pub(crate) needs_proof: bool,
     pub(crate) rung: Rung,
     pub(crate) is_pressed: bool,
     /// What its cookie is to say of its demand, in pages.
@@ -23,6 +28,35 @@ pub struct Refusal {
     pub(crate) is_immediate: bool,
     /// What it takes from a real user, and from whom.
     pub(crate) loss: Option<(Need, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PlaceInLine {
+    /// From 1. This and the seconds until its turn are estimates.
+    pub number: u32,
+    pub seconds: u32,
+    /// The seconds after which it is to ask again.
+    pub reload_after: u8,
+}
+
+impl PlaceInLine {
+    /// On a page. A shorter wait is over before its figures are read.
+    pub fn is_shown(&self) -> bool {
+        self.seconds >= 5
+    }
+}
+
+/// What a refusal's cookie is to say of the line.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Stub {
+    /// It keeps its time of arrival, or gets one. See `Token::expected_in`.
+    Waits { expected_in: u8 },
+    /// It has a visit that its cookie does not show yet.
+    Entered,
+    /// Its place has just been used. A cookie would overwrite the one that another tab got for it.
+    Untouched,
+    /// Its place was used by someone else.
+    Anew,
 }
 
 /// The caller's own limit that it has least left of. Weir's capacity is never told.
@@ -45,6 +79,9 @@ impl Refusal {
             class: Class::Unknown,
             allowance: None,
             route: None,
+            place: None,
+            stub: Stub::Waits { expected_in: 0 },
+            needs_proof: false,
             rung: Rung::Nothing,
             is_pressed: false,
             asked: 0.0,
@@ -65,6 +102,7 @@ impl Refusal {
         const LEAST_SPREAD: Duration = Duration::from_secs(2);
         let share = (chance.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as f64 / f64::from(1 << 24);
         let spread = match self.by {
+            _ if self.place.is_some() => Duration::ZERO,
             Refuser::TokenBucket | Refuser::Queue => LEAST_SPREAD.max(self.retry_after / 2),
             _ => Duration::ZERO,
         };

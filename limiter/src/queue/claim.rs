@@ -33,6 +33,12 @@ pub(crate) struct Claim {
     pub(crate) is_reserved: bool,
     /// It is the waiting page asking again, and will be sent on to its own URL.
     pub(crate) is_reload: bool,
+    /// It is within a visit, with whether that keeps a person's pace.
+    pub(crate) inside: Option<bool>,
+    /// It takes little room, since its visit's allowance or its kind's share bounds it.
+    pub(crate) is_kept: bool,
+    /// What it adds to the backlog, with the assets that it brings, in requests of the usual mix.
+    pub(crate) backlog: f64,
 }
 
 impl Claim {
@@ -54,13 +60,8 @@ impl Claim {
         Cost::of(self.quote.requests).thousandths()
     }
 
-    /// What it adds to the backlog. A guess at a price is no proof of an overload.
     pub(super) fn sure_work(&self) -> u64 {
-        match self.quote.kind {
-            Kind::Hanging => 0,
-            _ if self.quote.is_guess() => self.work().min(Cost::ONE.thousandths()),
-            _ => self.work(),
-        }
+        if self.is_hanging() { 0 } else { Cost::of(self.backlog).thousandths() }
     }
 
     pub(super) fn is_hanging(&self) -> bool {

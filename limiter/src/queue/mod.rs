@@ -25,6 +25,10 @@ use crate::{Cost, Moment};
 /// The room holds at least so many calls of flows.
 const FLOWS_PLACES: u64 = 32;
 
+/// It holds so many times as much of what is kept as of strangers' work, and at least so many of those.
+const KEPT_FACTOR: u64 = 64;
+const KEPT_PLACES: u64 = 256;
+
 pub(crate) enum Offer {
     Pass,
     Wait,
@@ -35,7 +39,7 @@ pub(crate) enum Offer {
 
 pub(crate) enum Exit<T> {
     Released(T),
-    Expired(T),
+    Expired(Ticket, T),
 }
 
 pub(crate) struct Queue<T> {
@@ -146,6 +150,9 @@ impl<T> Queue<T> {
         let size = match self.pace.is_wait_written {
             true => claim.cost.thousandths().max(1),
             false if claim.standing.is_usual() || claim.is_hanging() => return 0,
+            false if claim.is_kept => {
+                return (claim.work() / KEPT_FACTOR).min(conditions.room / KEPT_PLACES).max(1);
+            }
             // A flow needs a call that waits when its turn comes, whatever that costs.
             false if claim.position.flow.is_some() => {
                 return Cost::ONE.thousandths().min(conditions.room / FLOWS_PLACES).max(1);
@@ -203,11 +210,11 @@ impl<T> Queue<T> {
 
     pub(crate) fn push(
         &mut self,
-        item: T,
+        item: (Ticket, T),
         claim: Claim,
         conditions: Conditions,
         now: Moment,
-    ) -> Ticket {
+    ) {
         let room = self.room_for(&claim, conditions);
         let mut deadline = self.deadline(claim.timeout, conditions, now);
         if claim.is_hanging() {
@@ -215,7 +222,7 @@ impl<T> Queue<T> {
         }
         let deadline = claim.too_late_at.map_or(deadline, |at| at.min(deadline));
         let claim = Claim { cost: Cost::from_thousandths(self.pace.bookable(claim.cost)), ..claim };
-        self.waiting.push(item, claim, room, deadline, conditions, now)
+        self.waiting.push(item, claim, room, deadline, conditions, now);
     }
 
     /// The request that goes next, and when, unless it waits for a seat.
@@ -247,7 +254,7 @@ impl<T> Queue<T> {
             }
             // A request that cannot make its deadline is told now.
             Some(turn) if turn > deadline && !conditions.is_overloaded => {
-                return self.waiting.remove(ticket).map(Exit::Expired);
+                return self.waiting.remove(ticket).map(|item| Exit::Expired(ticket, item));
             }
             // Time spent waiting for a seat is not made up for afterwards.
             None => self.next_release = self.slot(now),
@@ -255,7 +262,7 @@ impl<T> Queue<T> {
         }
         let (_, expired) =
             self.waiting.first_deadline().filter(|(deadline, _)| now >= *deadline)?;
-        self.waiting.remove(expired).map(Exit::Expired)
+        self.waiting.remove(expired).map(|item| Exit::Expired(expired, item))
     }
 
     /// When [`Self::pop`] may next have something, unless a request finishes first.

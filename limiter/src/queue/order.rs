@@ -46,6 +46,8 @@ pub(crate) struct WaitingRoom<T> {
     pub(super) cost: u64,
     work: u64,
     unusual_work: u64,
+    /// Of hurried visits, and of those that keep a person's pace.
+    visits_work: [u64; 2],
     last_ticket: u64,
     last_overdue: u64,
 }
@@ -62,6 +64,7 @@ impl<T> WaitingRoom<T> {
             cost: 0,
             work: 0,
             unusual_work: 0,
+            visits_work: Default::default(),
             last_ticket: 0,
             last_overdue: 0,
         }
@@ -89,6 +92,18 @@ impl<T> WaitingRoom<T> {
         Cost::from_thousandths(self.unusual_work).requests()
     }
 
+    /// The part of it that is within visits, and the part of that which keeps a person's pace.
+    pub(crate) fn visits_work(&self) -> (f64, f64) {
+        let [hurried, paced] = self.visits_work.map(|it| Cost::from_thousandths(it).requests());
+        (hurried + paced, paced)
+    }
+
+    /// Also for a request that waits elsewhere.
+    pub(crate) fn next_ticket(&mut self) -> Ticket {
+        self.last_ticket += 1;
+        Ticket(self.last_ticket)
+    }
+
     /// When the oldest came.
     pub(super) fn since(&self) -> Option<Moment> {
         self.all.first_key_value().map(|(_, first)| first.arrived)
@@ -112,22 +127,19 @@ impl<T> WaitingRoom<T> {
 
     pub(super) fn push(
         &mut self,
-        item: T,
+        (ticket, item): (Ticket, T),
         claim: Claim,
         room: u64,
         deadline: Moment,
         conditions: Conditions,
         now: Moment,
-    ) -> Ticket {
-        self.last_ticket += 1;
+    ) {
         self.scale = conditions.scale;
-        let ticket = Ticket(self.last_ticket);
         let place = match conditions.is_overloaded {
             true => Place::newest_first(ticket, claim.position, room),
             false => Place::by_arrival(now, claim.position, room),
         };
         self.insert(ticket, Waiting { arrived: now, deadline, claim, place, item });
-        ticket
     }
 
     fn insert(&mut self, ticket: Ticket, one: Waiting<T>) {
@@ -135,6 +147,7 @@ impl<T> WaitingRoom<T> {
         self.cost += claim.cost.thousandths();
         self.work += claim.sure_work();
         self.unusual_work += claim.unusual_work();
+        claim.inside.into_iter().for_each(|it| self.visits_work[it as usize] += claim.sure_work());
         if claim.is_reserved {
             self.reserved.insert(ticket);
         } else {
@@ -151,6 +164,7 @@ impl<T> WaitingRoom<T> {
         self.cost -= claim.cost.thousandths();
         self.work -= claim.sure_work();
         self.unusual_work -= claim.unusual_work();
+        claim.inside.into_iter().for_each(|it| self.visits_work[it as usize] -= claim.sure_work());
         if !self.reserved.remove(&ticket) {
             self.lanes[usize::from(claim.is_hanging())].remove(ticket, place);
         }

@@ -58,14 +58,16 @@ impl<'a> Head<'a> {
         }
     }
 
-    /// A browser loading a page, by any method. Over plain HTTP it sends no `Sec-Fetch` headers.
+    /// A browser loading a page, by any method. Over plain HTTP it sends no `Sec-Fetch` headers,
+    /// and a service worker that passes a navigation on may change its mode.
     pub fn is_navigation(self) -> bool {
-        let wants_html = || {
-            let kinds = self.values(&ACCEPT).next().unwrap_or_default().split(|byte| *byte == b',');
-            kinds.into_iter().any(|kind| kind.trim_ascii().starts_with(b"text/html"))
-        };
-        let mode = self.values(&const { HeaderName::from_static("sec-fetch-mode") }).next();
-        mode.map_or_else(wants_html, |mode| mode == b"navigate")
+        // Feed readers and package managers accept HTML too, but not first.
+        let wants_html =
+            || self.values(&ACCEPT).next().is_some_and(|it| it.starts_with(b"text/html"));
+        match self.values(&const { HeaderName::from_static("sec-fetch-mode") }).next() {
+            None | Some(b"same-origin") => wants_html(),
+            Some(mode) => mode == b"navigate",
+        }
     }
 
     /// Perhaps with a port.

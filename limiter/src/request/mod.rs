@@ -18,9 +18,12 @@ pub(crate) mod well_known;
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::hash::Hasher;
 use std::net::IpAddr;
 
-use http::header::{ACCESS_CONTROL_REQUEST_METHOD, CONTENT_TYPE, COOKIE, HeaderName, ORIGIN};
+use http::header::{
+    ACCEPT, ACCESS_CONTROL_REQUEST_METHOD, CONTENT_TYPE, COOKIE, HeaderName, ORIGIN, USER_AGENT,
+};
 
 pub use self::fields::Fields;
 pub use self::head::{Head, RawHead, name_hash};
@@ -123,6 +126,21 @@ impl<'a> Request<'a> {
     pub(crate) fn is_for_frame(&self) -> bool {
         let place = self.header(&const { HeaderName::from_static("sec-fetch-dest") });
         place.is_some_and(|place| place.ends_with(b"frame"))
+    }
+
+    /// By its own word.
+    pub(crate) fn is_browser(&self) -> bool {
+        self.header(&USER_AGENT).is_some_and(|agent| agent.starts_with(b"Mozilla/"))
+    }
+
+    /// The name of its software with no version, and what it wants most. All browsers have one name.
+    pub(crate) fn client_kind(&self, seed: &Seed) -> u64 {
+        let mut hasher = seed.quick_hasher();
+        for (name, ends) in [(&USER_AGENT, b"/ "), (&ACCEPT, b",;")] {
+            let value = self.header(name).unwrap_or_default();
+            hasher.write(value.split(|byte| ends.contains(byte)).next().unwrap_or_default());
+        }
+        hasher.finish()
     }
 
     pub(crate) fn is_grpc(&self) -> bool {

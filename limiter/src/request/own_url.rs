@@ -16,6 +16,8 @@ pub(crate) enum OwnUrl {
     Stylesheet {
         is_framed: bool,
     },
+    /// The site's logo and colour.
+    Brand,
     PuzzleScript,
     OnwardScript,
     /// Asked for by a page in a sandbox, to show that the sandbox held.
@@ -85,6 +87,7 @@ impl OwnUrl {
             _ if !matches!(head.method(), "GET" | "HEAD") => Self::Reload(u8::MAX, Initiator::User),
             "css" => Self::Stylesheet { is_framed: false },
             "framed.css" => Self::Stylesheet { is_framed: true },
+            "brand.css" => Self::Brand,
             "js" => Self::PuzzleScript,
             "go.js" => Self::OnwardScript,
             "go" => Self::Onward { is_renamed: false },
@@ -97,6 +100,13 @@ impl OwnUrl {
                 Self::Reload(tries.parse().unwrap_or(u8::MAX), initiator)
             }
         })
+    }
+
+    /// Whether it comes from a waiting page, past a cache that drops the query.
+    pub(crate) fn was_dropped(head: Head) -> bool {
+        let query = || referer(head)?.split_once('?').map(|(_, query)| query);
+        head.query().is_none()
+            && query().is_some_and(|it| it.split('&').any(|it| value(it).is_some()))
     }
 
     fn pairs(head: Head<'_>) -> impl Iterator<Item = &str> {
@@ -113,6 +123,7 @@ impl OwnUrl {
             Self::Reload(tries, initiator) => url + &tries.to_string() + initiator.mark(),
             Self::Stylesheet { is_framed: false } => url + "css",
             Self::Stylesheet { is_framed: true } => url + "framed.css",
+            Self::Brand => url + "brand.css",
             Self::PuzzleScript => url + "js",
             Self::OnwardScript => url + "go.js",
             Self::Onward { is_renamed: false } => url + "go",

@@ -37,16 +37,23 @@ pub(crate) enum WellKnown {
     Discovery,
     Preflight,
     HealthCheck,
+    /// A browser asks for a web app's manifest with no cookies.
+    Manifest,
+}
+
+fn is_manifest(path: &[u8]) -> bool {
+    [&b".webmanifest"[..], b"manifest.json"].iter().any(|end| path.ends_with(end))
 }
 
 impl WellKnown {
-    pub(crate) const KINDS: usize = 4;
+    pub(crate) const KINDS: usize = 5;
 
     pub(crate) fn of(request: &Request, identifier: &Identifier) -> Option<Self> {
         let (path, is_plain) = (request.path(), || request.unresolved_path().is_none());
         match request.head.method() {
             _ if request.is_preflight() => Some(Self::Preflight),
             "GET" | "HEAD" if path == b"/robots.txt" && is_plain() => Some(Self::Robots),
+            "GET" if is_manifest(path) && is_plain() => Some(Self::Manifest),
             _ if has_prefix(path, b"/.well-known") && is_plain() => Some(Self::Discovery),
             "GET" | "HEAD" | "OPTIONS" => Self::health_check(request, identifier),
             _ if path == b"/grpc.health.v1.health/check" => Self::health_check(request, identifier),

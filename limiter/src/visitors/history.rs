@@ -2,8 +2,8 @@
 //!
 //! Demand is the app's time, in pages. Times are in seconds.
 
-use super::assets::PageAllowance;
 use super::conduct::Conduct;
+use super::visit::VisitRecord;
 use crate::Moment;
 use crate::fading::fade;
 use crate::plan::{Priority, Stamp};
@@ -72,7 +72,7 @@ pub(super) struct History {
     was_served_twice: bool,
     /// It is of one of a client's keys.
     pub(super) is_key: bool,
-    pub(super) page: PageAllowance,
+    pub(super) visit: VisitRecord,
     pub(super) conduct: Conduct,
 }
 

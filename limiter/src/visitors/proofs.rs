@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::jwt;
 use super::keyring::{Keyring, Secrets};
 use super::sessions::{Sessions, Vouch};
-use super::signer::{COOKIE_NAME, PASS_NAME, Signer};
+use super::signer::{COOKIE_NAME, PASS_NAME, Pass, Signer};
 use super::token::Token;
 use crate::Moment;
 use crate::class::Rung;
@@ -33,6 +33,7 @@ pub(crate) struct Caller {
     pub(crate) rung: Rung,
     /// Its cookie, and what the history of that name is kept by.
     pub(crate) token: Option<(u64, Token)>,
+    pub(crate) pass: Option<Pass>,
     pub(crate) verified: Option<Verified>,
     /// The session that it named, proven or not.
     pub(crate) session: Option<Tag>,
@@ -106,8 +107,9 @@ impl Callers {
             None if request.head.is_navigation() => self.unique(),
             None => name(b'u', user_agent(request)),
         };
-        let (client, rung) = match (self.solution(plan, request, now), token) {
-            (Some(puzzle), _) => (name(b'p', &puzzle.to_be_bytes()), Rung::Solved),
+        let pass = self.solution(plan, request, now);
+        let (client, rung) = match (pass, token) {
+            (Some(pass), _) => (name(b'p', &pass.id.to_be_bytes()), Rung::Solved),
             (None, Some((_, token))) => (own, token.rung),
             (None, None) => (own, Rung::Nothing),
         };
@@ -145,7 +147,7 @@ impl Callers {
         let key = session.filter(|_| verified.is_none()).map(|session| {
             name(b'k', [self.seed.tag(client).0, session.0].map(u64::to_be_bytes).as_flattened())
         });
-        Caller { client, is_hidden, rung, token, verified, session, key }
+        Caller { client, is_hidden, rung, token, pass, verified, session, key }
     }
 
     fn bearer(&self, claims: &Value, wanted: &Jwt, tiers: &[Tier]) -> Option<Verified> {
@@ -168,9 +170,10 @@ impl Callers {
         tokens.reduce(|a, b| if b.issued.seconds_since(a.issued) > 0.0 { b } else { a })
     }
 
-    fn solution(&self, plan: &Plan, request: &Request, now: Moment) -> Option<u128> {
-        let text = plan.has_challenge().then(|| request.cookie(PASS_NAME))??;
-        self.signer().solution(text, user_agent(request), now)
+    fn solution(&self, plan: &Plan, request: &Request, now: Moment) -> Option<Pass> {
+        let texts = request.cookies(PASS_NAME).take(2).filter(|_| plan.has_challenge());
+        let passes = texts.filter_map(|it| self.signer().solution(it, user_agent(request), now));
+        passes.max_by_key(|pass| pass.expiry)
     }
 
     /// Acts on [`VOUCH_HEADER`] in a response. `session` is the request's.

@@ -1,23 +1,23 @@
-//! What Weir says to a caller that it turns away, and the cookie that goes with an admitted page.
+//! What Weir says to a caller that it turns away.
 
 use std::time::Duration;
 
-use http::HeaderMap;
-use http::header::{CACHE_CONTROL, EXPIRES, LAST_MODIFIED};
-
-use super::proofs::{Caller, Callers, user_agent};
-use super::signer::{COOKIE_NAME, Cookie};
+use super::cookies::{Scope, SetCookie};
+use super::proofs::{Callers, user_agent};
+use super::signer::{COOKIE_NAME, Cookie, Pass};
 use super::token::Token;
 use crate::class::Rung;
-use crate::limits::refusal::Refusal;
-use crate::plan::Stamp;
-use crate::plan::When;
+use crate::limits::refusal::{Refusal, Stub};
+use crate::plan::{Stamp, When};
 use crate::request::Request;
 use crate::request::own_url::{Initiator, OwnUrl};
 use crate::{Head, Moment};
 
-/// Seconds before each reload. After the last, the waiting page stops.
+/// Seconds before each reload, where there is no line. After the last, the waiting page stops.
 const RELOAD_AFTER: [u8; 9] = [1, 1, 1, 1, 2, 4, 8, 15, 30];
+/// The tries that come at once. A place in a line counts as this many, so that its page is not
+/// counted as lost twice, and has a minute left once the line has gone.
+const QUICK_TRIES: u8 = 4;
 /// A waiting page repeats the query, and must stay small.
 const MAX_QUERY_BYTES: usize = 4096;
 
@@ -37,13 +37,12 @@ pub enum Page {
         url: String,
         stylesheet: String,
         script: String,
+        /// A browser with script solves it meanwhile, and then goes at once.
+        puzzle: Option<Puzzle>,
     },
-    /// It solves `puzzle`, and keeps the result in [`PASS_NAME`](super::PASS_NAME) for so many
-    /// seconds. `script` is for where inline scripts are forbidden. It then reloads, or goes to `url`.
+    /// Once it has solved the puzzle it reloads, or goes to `url`.
     Puzzle {
-        puzzle: String,
-        seconds: u64,
-        script: String,
+        puzzle: Puzzle,
         url: Option<String>,
     },
     /// It gives the reason and does no more. `retry` begins anew, where that can be linked to.
@@ -58,6 +57,7 @@ pub enum Page {
     NotSent,
     /// The rest are for a [detour](Refusal::is_detour).
     Stylesheet,
+    Brand,
     PuzzleScript,
     OnwardScript,
     Redirect {
@@ -78,51 +78,33 @@ pub enum Page {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct SetCookie {
-    pub value: Cookie,
-    /// It may be for a frame in another site's page, where only a partitioned cookie is kept.
-    pub is_framed: bool,
-    /// The response says nothing of caching, and must be marked `private`.
-    pub needs_private: bool,
+/// A page solves `text`, and keeps the result in [`PASS_NAME`](super::PASS_NAME) for so many seconds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Puzzle {
+    pub text: Cookie,
+    pub seconds: u64,
+    pub scope: Scope,
+    /// The URL of the script that solves it.
+    pub script: String,
 }
 
 /// What the plan allows in a reply to one request.
 #[derive(Clone, Copy)]
 pub(crate) struct Terms {
-    pub(crate) challenge: When,
+    /// `None` where the policy does not say.
+    pub(crate) challenge: Option<When>,
     pub(crate) valid_for: Duration,
     pub(crate) may_reload: bool,
+    pub(crate) scope: Scope,
 }
 
-/// What an admitted page's cookie is made from.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Renewal {
-    pub(crate) rung: Rung,
-    pub(crate) asked: f64,
-    pub(crate) is_framed: bool,
+/// That of the stylesheet with the site's logo and colour, relative to the request's.
+pub fn brand_url(head: Head) -> Option<String> {
+    has_short_query(head).then(|| OwnUrl::Brand.url(head))
 }
 
-/// `None` if a shared cache may store the response. Otherwise, whether that must still be said.
-fn needs_private(response: &HeaderMap) -> Option<bool> {
-    let lines = response.get_all(CACHE_CONTROL).into_iter();
-    let mut words = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
-    let forbids = |word: &[u8]| {
-        [&b"private"[..], b"no-store"].iter().any(|w| word.trim_ascii().eq_ignore_ascii_case(w))
-    };
-    let speaks_to_cdn = response.keys().any(|name| {
-        ["cdn-cache-control", "surrogate-control", "x-accel-expires"]
-            .iter()
-            .any(|end| name.as_str().ends_with(end))
-    });
-    match words.any(forbids) {
-        _ if speaks_to_cdn => None,
-        true => Some(false),
-        false => [CACHE_CONTROL, EXPIRES, LAST_MODIFIED]
-            .iter()
-            .all(|name| !response.contains_key(name))
-            .then_some(true),
-    }
+fn has_short_query(head: Head) -> bool {
+    head.query().is_none_or(|query| query.len() <= MAX_QUERY_BYTES)
 }
 
 /// To the URL that was first asked for. A redirect would keep the trust of the request that it answers.
@@ -151,7 +133,7 @@ fn after_sandbox(request: &Request) -> Page {
 
 impl Page {
     /// One that does not reload by itself. `None` for anything but a navigation.
-    pub(crate) fn still(head: Head) -> Option<Self> {
+    pub fn still(head: Head) -> Option<Self> {
         let retry = || OwnUrl::of(head).map(|_| OwnUrl::Reload(0, Initiator::of(head)).url(head));
         let is_safe = head.method() == "GET" || head.method() == "HEAD";
         head.is_navigation()
@@ -160,29 +142,27 @@ impl Page {
 }
 
 impl Callers {
-    /// The caller's own, or one with a new name.
-    fn reissue(&self, old: Option<Token>, now: Moment) -> Token {
-        let issued = Stamp::of(now);
-        let token = old.unwrap_or_else(|| Token::new(self.unique(), issued));
-        Token { issued, is_redirected: false, tries: 0, ..token }
+    fn puzzle(&self, request: &Request, terms: Terms, now: Moment) -> Puzzle {
+        let pass = Pass { expiry: (now + terms.valid_for).unix_seconds(), id: self.unique() };
+        Puzzle {
+            text: self.signer().puzzle(pass, user_agent(request)),
+            seconds: terms.valid_for.as_secs(),
+            scope: terms.scope,
+            script: OwnUrl::PuzzleScript.url(request.head),
+        }
     }
 
-    fn set(&self, token: Token, is_framed: bool) -> Option<SetCookie> {
-        Some(SetCookie { value: self.signer().visitor(token), is_framed, needs_private: false })
-    }
-
-    pub(crate) fn renew(
-        &self,
-        caller: &Caller,
-        Renewal { rung, asked, is_framed }: Renewal,
-        (is_redirected, response): (bool, &HeaderMap),
-        now: Moment,
-    ) -> Option<SetCookie> {
-        let needs_private = needs_private(response)?;
-        let token = self.reissue(caller.token.map(|(_, token)| token), now);
-        let (rung, page_at) = (rung.max(Rung::Cookie), Some(token.issued));
-        let cookie = self.set(Token { rung, asked, page_at, is_redirected, ..token }, is_framed)?;
-        Some(SetCookie { needs_private, ..cookie })
+    /// `None` where the cookie is to stay as it is.
+    fn after_refusal(&self, refusal: &Refusal, old: Option<Token>, now: Moment) -> Option<Token> {
+        let old = old.filter(|_| refusal.stub != Stub::Anew);
+        let token = Token { asked: refusal.asked, ..self.reissue(old, now) };
+        let came = old.and_then(|old| old.came).or(Some(token.issued));
+        match refusal.stub {
+            Stub::Waits { expected_in } => Some(Token { came, expected_in, ..token }),
+            Stub::Anew => Some(Token { came, ..token }),
+            Stub::Entered => Some(Token { page_at: Some(token.issued), ..token }),
+            Stub::Untouched => None,
+        }
     }
 
     pub(crate) fn reply(
@@ -192,82 +172,105 @@ impl Callers {
         terms: Terms,
         now: Moment,
     ) -> Reply {
-        let (head, reserved) = (request.head, OwnUrl::of(request.head));
-        let (is_page, is_get) = (head.is_navigation(), head.method() == "GET");
-        let reload = |tries| OwnUrl::Reload(tries, Initiator::of(head)).url(head);
+        let head = request.head;
         if refusal.is_detour {
-            return self.detour(refusal, request, reserved, now);
+            return self.detour(refusal, request, terms.scope, now);
         }
-        let challenges = terms.challenge == When::Always
-            || terms.challenge == When::UnderPressure && refusal.is_pressed;
-        if challenges && refusal.rung < Rung::Solved && is_page && is_get {
-            let puzzle =
-                self.signer().puzzle(self.unique(), user_agent(request), now + terms.valid_for);
-            let script = OwnUrl::PuzzleScript.url(head);
-            let url = (Initiator::of(head) == Initiator::OtherSite).then(|| reload(0));
-            let page = Page::Puzzle { puzzle, seconds: terms.valid_for.as_secs(), script, url };
+        let is_page = head.is_navigation() && head.method() == "GET";
+        let challenges = terms.challenge == Some(When::Always)
+            || terms.challenge == Some(When::UnderPressure) && refusal.is_pressed;
+        if challenges && refusal.rung < Rung::Solved && is_page {
+            let again = || OwnUrl::Reload(0, Initiator::OtherSite).url(head);
+            let url = (Initiator::of(head) == Initiator::OtherSite).then(again);
+            let page = Page::Puzzle { puzzle: self.puzzle(request, terms, now), url };
             return Reply { page: Some(page), cookie: None };
         }
-        let is_framed = request.is_for_frame();
         let old = self.token(request, now);
-        let token = Token { asked: refusal.asked, ..self.reissue(old, now) };
-        let is_short = head.query().is_none_or(|query| query.len() <= MAX_QUERY_BYTES);
-        if !(is_page && is_get && is_short && terms.may_reload) {
-            let is_due = old.is_none() && refusal.rung < Rung::Solved;
-            return Reply {
-                page: Page::still(head),
-                cookie: is_due.then(|| self.set(token, is_framed)).flatten(),
-            };
+        let token = self.after_refusal(refusal, old, now);
+        if !(is_page && has_short_query(head) && terms.may_reload) {
+            let is_due = old.is_none() && refusal.rung < Rung::Solved
+                || old.is_some_and(|old| old.came.is_none() && refusal.place.is_some())
+                || refusal.stub != Stub::Waits { expected_in: 0 };
+            let cookie = token.filter(|_| is_due).map(|token| self.set(token, terms.scope));
+            return Reply { page: Page::still(head), cookie };
         }
-        let is_fresh = |old: &Token| token.issued.seconds_since(old.issued) < 5.0;
-        let tries = match reserved {
-            Some(OwnUrl::Reload(tries, _)) => tries,
-            // It has just been sent on from a reload, and lost its place after all.
-            _ => old.filter(|old| old.is_redirected && is_fresh(old)).map_or(0, |old| old.tries),
-        };
-        let next = tries.saturating_add(1);
-        let page = match RELOAD_AFTER.get(usize::from(tries)) {
-            _ if tries > 0 && request.cookie(COOKIE_NAME).is_none() => {
-                Page::NeedsCookies { retry: reload(0) }
-            }
-            Some(&seconds) => Page::Waiting {
-                seconds,
-                url: reload(next),
-                stylesheet: OwnUrl::Stylesheet { is_framed }.url(head),
-                script: OwnUrl::OnwardScript.url(head),
-            },
-            None => Page::Still { retry: Some(reload(0)) },
-        };
-        Reply { page: Some(page), cookie: self.set(Token { tries: next, ..token }, is_framed) }
+        let (page, tries) = self.waiting_page(refusal, request, terms, old, now);
+        let cookie = token.map(|token| self.set(Token { tries, ..token }, terms.scope));
+        Reply { page: Some(page), cookie }
     }
 
-    fn detour(
+    /// With the tries that its cookie is to show.
+    fn waiting_page(
         &self,
         refusal: &Refusal,
         request: &Request,
-        reserved: Option<OwnUrl>,
+        terms: Terms,
+        old: Option<Token>,
         now: Moment,
-    ) -> Reply {
+    ) -> (Page, u8) {
+        let head = request.head;
+        let reload = |tries| OwnUrl::Reload(tries, Initiator::of(head)).url(head);
+        let by_url = match OwnUrl::of(head) {
+            Some(OwnUrl::Reload(tries, _)) => Some(tries),
+            _ => None,
+        };
+        let is_fresh = |old: &Token| Stamp::of(now).seconds_since(old.issued) < 5.0;
+        let tries = match (by_url, old) {
+            (Some(0), _) | (None, None) => 0,
+            (Some(tries), Some(old)) => tries.max(old.tries),
+            // Its cookie is of no use, so nothing else would count its tries.
+            (Some(QUICK_TRIES..), None) => u8::MAX,
+            (Some(tries), None) => tries,
+            // It has just been sent on from a reload, and was refused after all.
+            (None, Some(old)) if old.is_redirected && is_fresh(&old) => old.tries,
+            (None, Some(old)) if OwnUrl::was_dropped(head) => old.tries,
+            (None, Some(_)) => 0,
+        };
+        let (seconds, next) = match refusal.place {
+            _ if tries > 0 && request.cookie(COOKIE_NAME).is_none() => {
+                return (Page::NeedsCookies { retry: reload(0) }, tries);
+            }
+            Some(place) if place.reload_after > 1 || tries >= QUICK_TRIES => {
+                (place.reload_after, QUICK_TRIES)
+            }
+            _ => match RELOAD_AFTER.get(usize::from(tries)) {
+                Some(seconds) => (*seconds, tries + 1),
+                None => return (Page::Still { retry: Some(reload(0)) }, tries),
+            },
+        };
+        let offers_puzzle = refusal.needs_proof && terms.challenge.is_none();
+        let page = Page::Waiting {
+            seconds,
+            // After more than a second, a refresh to another URL would add to the browser's history.
+            url: reload(by_url.filter(|_| seconds > 1).unwrap_or(next.min(QUICK_TRIES))),
+            stylesheet: OwnUrl::Stylesheet { is_framed: terms.scope.is_framed }.url(head),
+            script: OwnUrl::OnwardScript.url(head),
+            puzzle: offers_puzzle.then(|| self.puzzle(request, terms, now)),
+        };
+        (page, next)
+    }
+
+    fn detour(&self, refusal: &Refusal, request: &Request, scope: Scope, now: Moment) -> Reply {
         let old = self.token(request, now);
-        let (page, cookie) = match reserved {
+        let (page, cookie) = match OwnUrl::of(request.head) {
             Some(OwnUrl::PuzzleScript) => (Page::PuzzleScript, None),
             Some(OwnUrl::OnwardScript) => (Page::OnwardScript, None),
+            Some(OwnUrl::Brand) => (Page::Brand, None),
             Some(OwnUrl::Onward { .. }) => (after_sandbox(request), None),
             Some(OwnUrl::Stylesheet { is_framed }) => {
                 // It renews nothing, or loading it would keep a rung from lapsing.
                 let climbs = old.filter(|old| old.rung < Rung::Renders);
                 let token = climbs.map(|old| Token { rung: Rung::Renders, ..old });
-                (Page::Stylesheet, token.and_then(|token| self.set(token, is_framed)))
+                (Page::Stylesheet, token.map(|it| self.set(it, Scope { is_framed, ..scope })))
             }
-            // Only one that the queue has let in is given a rung here.
+            // Only one that the queue or the line has let in is given a rung here.
             _ => {
                 let token = old.filter(|_| refusal.rung > Rung::Nothing).map(|old| {
                     let token = self.reissue(Some(old), now);
                     let (rung, asked, page_at) = (refusal.rung, refusal.asked, Some(token.issued));
                     Token { rung, asked, page_at, is_redirected: true, tries: old.tries, ..token }
                 });
-                let cookie = token.and_then(|token| self.set(token, request.is_for_frame()));
-                (last_hop(request.head), cookie)
+                (last_hop(request.head), token.map(|token| self.set(token, scope)))
             }
         };
         Reply { page: Some(page), cookie }

@@ -5,18 +5,21 @@ use std::time::Duration;
 
 use super::conduct::{COUNT_MEMORY, Trait};
 use super::crowds::Crowds;
+use super::footing::{Facts, HURRIED_VISITOR, is_allowed};
 use super::history::{Habit, History, KNOWN_AFTER, Past};
 use super::keys::{Ask, NewKeys};
+use super::kinds::{KindKeys, KindLoad, Kinds};
 use super::proofs::Caller;
+use super::visit::{Opening, is_in_visit};
 use crate::Moment;
 use crate::capacity::{Kind, Quote};
-use crate::class::{Class, Flow, LAST_RANK, Lane, Position, Rung};
+use crate::class::{Class, Crowding, Flow, Footing, LAST_RANK, Lane, Position, Rung};
 use crate::plan::{Action, LARGE_PAGE, Plan, Priority, Stamp};
 use crate::table::Table;
 
 /// Addresses, sessions and cookies' names, at 80 bytes each: 20 MiB.
 pub const MAX_CLIENTS: usize = 1 << 18;
-/// Bans that wait to be told to other pods.
+/// Bans that wait to be told to other pods, and as many visits.
 const MAX_UNTOLD: usize = 8192;
 /// One visitor's allowance: the recent requests for which a session or a solution counts as in
 /// line, and the pages of demand for which a cookie counts at all.
@@ -26,6 +29,10 @@ const COOKIE_PAGES: f64 = 48.0;
 /// ahead of a person's pace.
 const READS_FOR: Range<f64> = 2.0..240.0;
 const PACED_PAGES: f64 = 2.0;
+/// A call in a visit counts as this share of its cost, since an app's view is made of several.
+const CALL_SHARE: f64 = 0.25;
+/// Within a visit, a form goes before anything that has asked for up to a twentieth as much.
+const FORMS_LEAD: i32 = 24;
 /// Ranks are logarithms of demand, in these steps. Demand within one step is a tie.
 const RANK_STEPS: f64 = 8.0;
 /// Strangers who have asked for so many seconds of the whole pod are equals. Otherwise one who is
@@ -53,6 +60,15 @@ pub(crate) enum FollowUp {
 pub(crate) struct Arrival<'a> {
     pub(crate) caller: &'a Caller,
     pub(crate) purpose: Purpose,
+    /// It is a page that a waiting page can ask for again.
+    pub(crate) can_wait: bool,
+    /// It is a navigation that the browser will not repeat by itself.
+    pub(crate) is_form: bool,
+    /// It is a reload whose query a cache on the way has dropped.
+    pub(crate) is_bare_reload: bool,
+    pub(crate) is_browser: bool,
+    /// `None` where its route is not known.
+    pub(crate) kind: &'a dyn Fn() -> Option<KindKeys>,
     pub(crate) url: u64,
     /// Its route's, and the one that it states.
     pub(crate) priority: Priority,
@@ -68,7 +84,12 @@ pub(crate) struct Arrival<'a> {
 pub(crate) struct Assessment {
     pub(crate) position: Position,
     pub(crate) rung: Rung,
+    pub(crate) footing: Footing,
     pub(crate) follow_up: Option<FollowUp>,
+    /// It has a visit by a page that set no cookie.
+    pub(crate) has_quiet_visit: bool,
+    /// Neither its kind nor its kind of client asks for more than its share.
+    pub(crate) is_uncrowded: bool,
     /// Of its page, on this pod.
     pub(crate) is_first_asset: bool,
     /// Its client is trusted or known, and asks for no more than it did in calm times. The app
@@ -88,6 +109,9 @@ struct Named {
     follow_up: Option<FollowUp>,
     has_page: bool,
     had_assets: bool,
+    has_visit: bool,
+    /// In seconds, on this pod.
+    unseen_for: f64,
 }
 
 #[derive(Debug)]
@@ -97,6 +121,7 @@ pub(crate) struct Reputations {
     pub(super) everyone: History,
     pub(super) new_keys: NewKeys,
     crowds: Crowds,
+    kinds: Kinds,
     /// A clock that stands still while the pod is contended, so no flood becomes known by lasting.
     calm_clock: Moment,
     last_tick: Option<Moment>,
@@ -109,6 +134,8 @@ pub(crate) struct Reputations {
     pub(crate) bans: u64,
     pub(crate) bans_heard: u64,
     pub(super) untold_bans: Vec<(u64, Duration)>,
+    /// Addresses whose visits have begun with a call.
+    pub(super) untold_visits: Vec<u64>,
 }
 
 /// An unseen route is charged afterwards.
@@ -118,13 +145,18 @@ fn take_asset(record: &mut History, quote: &Quote, now: Moment) -> Option<Follow
         _ if quote.pages > 1.5 => return None,
         _ => quote.requests,
     };
-    record.page.take(requests, Stamp::of(now)).then_some(FollowUp::Asset)
+    record.visit.take_asset(requests, Stamp::of(now)).then_some(FollowUp::Asset)
 }
 
 /// The pages that a stranger's request stands for. People too ask for a costly page now and then,
 /// and that must not cost them their next ones. A cheap one still brings its assets.
-fn remembered(quote: &Quote, purpose: Purpose) -> f64 {
-    quote.pages.min(quote.pages.sqrt()).max(f64::from(purpose != Purpose::Other))
+fn remembered(quote: &Quote, purpose: Purpose, has_visit: bool) -> f64 {
+    let pages = quote.pages.min(quote.pages.sqrt());
+    match purpose {
+        Purpose::Page | Purpose::Reload => pages.max(1.0),
+        Purpose::Other if has_visit => CALL_SHARE * pages,
+        Purpose::Other => pages,
+    }
 }
 
 /// What is left of a request's `pages` to count as demand.
@@ -151,6 +183,7 @@ impl Reputations {
             everyone: History::default(),
             new_keys: NewKeys::new(),
             crowds: Crowds::default(),
+            kinds: Kinds::new(),
             calm_clock: Moment::default(),
             last_tick: None,
             is_calm: true,
@@ -160,6 +193,7 @@ impl Reputations {
             bans: 0,
             bans_heard: 0,
             untold_bans: Vec::new(),
+            untold_visits: Vec::new(),
         }
     }
 
@@ -191,32 +225,41 @@ impl Reputations {
         self.clients.get(client).is_some_and(|history| history.past(self.calm()).is_some())
     }
 
-    /// Records a request, whatever becomes of it. `pod_rate` is given under pressure.
+    /// Records a request, whatever becomes of it. `rate` is the pod's, and is asked for only where
+    /// that is not calm.
     pub(crate) fn assess(
         &mut self,
         arrival: Arrival,
         quote: &Quote,
         plan: &Plan,
-        pod_rate: Option<f64>,
+        (rate, is_overloaded): (f64, bool),
         now: Moment,
     ) -> Assessment {
         let (caller, calm) = (arrival.caller, self.calm());
+        let pod_rate = is_overloaded.then_some(rate);
         let (named, is_lull) = (self.note_by_name(arrival, quote, now), self.is_lull);
         let record = self.record(caller.client, now);
         let may_be_asset = arrival.purpose == Purpose::Other && !named.is_some_and(|n| n.has_page);
-        let had_assets =
-            named.filter(|it| it.has_page).map_or(record.page.is_used(), |it| it.had_assets);
+        let had_assets = named
+            .filter(|it| it.has_page)
+            .map_or(record.visit.has_had_assets(), |it| it.had_assets);
         let by_address = may_be_asset.then(|| take_asset(record, quote, now)).flatten();
         let follow_up = named.and_then(|named| named.follow_up).or(by_address);
 
         let (past, is_new) = (record.past(calm), record.is_new(now));
+        let address_has_visit = record.visit.lasts(Stamp::of(now));
+        let has_quiet_visit = address_has_visit && record.visit.opening == Opening::QuietPage;
+        let has_visit = named.is_some_and(|named| named.has_visit);
         let pace = past.map_or(Habit::PERSON, Past::pace);
         let is_regular = past.is_some_and(|past| !past.is_single_request);
         let may_raise = caller.rung == Rung::Verified || is_regular && !arrival.is_anonymous;
         let stated = arrival.stated.filter(|stated| may_raise || *stated > arrival.priority);
         let priority = stated.unwrap_or(arrival.priority);
         record.conduct.note_request((!is_new).then_some(record.last_seen), now);
-        let pages = if past.is_some() { quote.pages } else { remembered(quote, arrival.purpose) };
+        let pages = match past {
+            Some(_) => quote.pages,
+            None => remembered(quote, arrival.purpose, has_visit || address_has_visit),
+        };
         let added =
             if is_lull && past.is_none() { 0.0 } else { uncounted(pages, follow_up, quote) };
         let ask = Ask {
@@ -245,22 +288,53 @@ impl Reputations {
         let seniority = past.filter(|_| is_in_line).map_or(1.0, |past| past.age.sqrt());
         let of_key = key.filter(|key| !key.is_in_line).map_or(0.0, |key| key.excess);
         let excess = (asked.max(pages) / pace.burst / seniority).max(of_key);
-        let (class, lane, demand) = match rung {
-            Rung::Verified => (Class::Trusted, Lane::Regular, excess),
-            _ if is_regular => (Class::Known, Lane::Regular, excess),
-            Rung::Solved if is_proven => (Class::Known, Lane::Solved, asked),
+        let is_stranger = past.is_none() && !has_visit && caller.rung < Rung::Solved;
+        let kind = (is_stranger && follow_up.is_none())
+            .then(|| self.note_kind(&arrival, (quote.requests, rate), now))
+            .flatten();
+        let demand = match rung {
+            _ if is_regular || rung == Rung::Verified => excess,
+            Rung::Solved if is_proven && !has_visit => asked,
+            Rung::History if is_in_line => asked,
             // Its name has earned this, whoever else shares its address.
-            Rung::History if !is_in_line => (Class::Known, Lane::Paced, by_name),
-            Rung::History => (Class::Known, Lane::Paced, asked),
-            Rung::Solved | Rung::Renders => (Class::Unknown, Lane::Renders, asked.max(by_name)),
-            Rung::Cookie => (Class::Unknown, Lane::Cookie, asked.max(by_name)),
-            Rung::Nothing => match arrival.purpose {
-                Purpose::Other if quote.kind == Kind::Cheap => (Class::Unknown, Lane::Cheap, asked),
-                Purpose::Other if !is_new => (Class::Unknown, Lane::Program, asked),
-                _ if is_new => (Class::Unknown, Lane::New, asked),
-                _ => (Class::Unknown, Lane::Returning, asked),
-            },
+            Rung::History => by_name,
+            Rung::Cookie | Rung::Renders if has_visit => by_name,
+            _ => asked.max(by_name),
         };
+        // A history spares it the line. It may have begun something too.
+        let by_history = match arrival.purpose {
+            Purpose::Other => Footing::Free,
+            _ if is_in_line => Footing::Inside { is_paced: true },
+            _ if has_visit && is_allowed(&arrival, by_name) => {
+                Footing::Inside { is_paced: by_name <= HURRIED_VISITOR }
+            }
+            _ if arrival.is_form && is_allowed(&arrival, asked) => {
+                Footing::Inside { is_paced: false }
+            }
+            _ => Footing::Free,
+        };
+        let (class, lane, footing) = match rung {
+            Rung::Verified => (Class::Trusted, Lane::Regular, Footing::Free),
+            _ if is_regular => (Class::Known, Lane::Regular, by_history),
+            Rung::History if !has_visit => (Class::Known, Lane::Paced, by_history),
+            _ => Facts {
+                arrival: &arrival,
+                quote,
+                rung,
+                is_known: rung == Rung::History || is_proven,
+                is_new,
+                demand,
+                follow_up,
+                has_visit: has_visit || has_quiet_visit && arrival.can_wait,
+                address_has_visit,
+                kind,
+                unseen_for: named.map_or(f64::MAX, |named| named.unseen_for),
+            }
+            .place(),
+        };
+        if lane == Lane::LightCall && is_overloaded && !arrival.is_anonymous {
+            self.begin_visit(caller.client, now);
+        }
         let is_cheap = matches!(quote.kind, Kind::Cheap | Kind::Unseen);
         let has_flow = lane == Lane::Regular && follow_up.is_none();
         let flow = has_flow.then(|| {
@@ -280,6 +354,14 @@ impl Reputations {
             rank: match follow_up {
                 Some(FollowUp::Redirect(_) | FollowUp::Asset) => i32::MIN,
                 _ if lane == Lane::Regular => rank(demand).min(LAST_RANK),
+                _ if matches!(lane, Lane::LightPage | Lane::LightCall) => {
+                    rank(kind.map_or(1.0, |kind| kind.share))
+                }
+                // Those who keep a person's pace are equals, however far they have come.
+                _ if matches!(footing, Footing::Inside { .. }) => {
+                    let least = if lane == Lane::Visit { HURRIED_VISITOR } else { 1.0 };
+                    rank(demand.max(least)) - i32::from(arrival.is_form) * FORMS_LEAD
+                }
                 _ => {
                     let rest = (quote.pages - pages).max(0.0);
                     let heavy = pod_rate.map_or(f64::MAX, |it| LARGE_PAGE.max(HEAVY_SECONDS * it));
@@ -291,12 +373,16 @@ impl Reputations {
         let is_usual = is_in_line || is_proven;
         self.has_regulars |=
             is_usual || self.first_served.is_some_and(|at| calm.seconds_since(at) >= KNOWN_AFTER);
-        let asked = if named.is_some() { by_name } else { remembered(quote, arrival.purpose) };
+        let asked =
+            if named.is_some() { by_name } else { remembered(quote, arrival.purpose, false) };
         let is_first_asset = follow_up == Some(FollowUp::Asset) && !had_assets;
         let mut assessment = Assessment {
             position,
             rung,
+            footing,
             follow_up,
+            has_quiet_visit: has_quiet_visit && !has_visit,
+            is_uncrowded: kind.is_some_and(|kind| kind.client_crowding == Crowding::Light),
             is_first_asset,
             is_usual,
             asked,
@@ -306,28 +392,66 @@ impl Reputations {
         assessment
     }
 
+    /// `load` is the request's work, and the pod's rate.
+    fn note_kind(&mut self, arrival: &Arrival, load: (f64, f64), now: Moment) -> Option<KindLoad> {
+        let keys = (arrival.kind)()?;
+        if self.is_calm {
+            self.kinds.note_calm(keys, load.0, self.calm_clock, now);
+            return None;
+        }
+        Some(self.kinds.note(keys, load, self.calm_clock, now))
+    }
+
+    /// For an address whose call is let in. Its other calls may reach other pods.
+    pub(crate) fn begin_visit(&mut self, client: u64, now: Moment) {
+        let begins = self.record(client, now).visit.open_by_call(Stamp::of(now));
+        if begins && self.untold_visits.len() < MAX_UNTOLD {
+            self.untold_visits.push(client);
+        }
+    }
+
+    /// Whether an address has a visit, and has asked for little.
+    pub(crate) fn has_fresh_visit(&self, client: u64, now: Moment) -> bool {
+        self.clients.get(client).is_some_and(|record| {
+            record.visit.lasts(Stamp::of(now))
+                && record.asked_at(Habit::PERSON, now) <= super::footing::VISIT_PAGES
+        })
+    }
+
+    /// Its cookie is about to show the visit, so no second cookie may get one from the address.
+    pub(crate) fn end_quiet_visit(&mut self, client: u64) {
+        self.clients.get_mut(client).into_iter().for_each(|it| it.visit.opening = Opening::Page);
+    }
+
     fn note_by_name(&mut self, arrival: Arrival, quote: &Quote, now: Moment) -> Option<Named> {
         let (name, token) = arrival.caller.token?;
         let (record, stamp) = (self.record(name, now), Stamp::of(now));
         // One that was let in at its first try has seen no waiting page, but has loaded assets.
-        let shown = if record.page.is_used() { token.rung.max(Rung::Renders) } else { token.rung };
-        token.page_at.into_iter().for_each(|at| record.page.renew(at, stamp));
-        let had_assets = record.page.is_used();
+        let shown =
+            if record.visit.has_had_assets() { token.rung.max(Rung::Renders) } else { token.rung };
+        token.page_at.into_iter().for_each(|at| record.visit.renew(Opening::Page, at, stamp));
+        // A page that a cache may store brings no cookie, so this pod may know of a later one.
+        let has_visit =
+            token.page_at.is_some_and(|at| is_in_visit(at, stamp) || record.visit.lasts(stamp));
+        let unseen_for = now.seconds_since(record.last_seen);
+        let had_assets = record.visit.has_had_assets();
         let follow_up = match arrival.purpose {
             Purpose::Page if token.is_redirected => {
-                let follows = token.page_at.is_some_and(|at| record.page.follow(at, stamp));
+                let follows = token.page_at.is_some_and(|at| record.visit.follow(at, stamp));
                 follows.then_some(FollowUp::Redirect(token.tries > 0))
             }
             // Once it has been let in, the cookie of its waiting page is used up.
-            Purpose::Reload
-                if token.tries > 0 && record.page.is_older_than(token.issued, stamp) =>
+            Purpose::Page | Purpose::Reload
+                if (arrival.purpose == Purpose::Reload || arrival.is_bare_reload)
+                    && token.tries > 0
+                    && record.visit.is_older_than(token.issued, stamp) =>
             {
                 Some(FollowUp::Reload)
             }
             Purpose::Other => take_asset(record, quote, now),
             Purpose::Page | Purpose::Reload => None,
         };
-        let pages = uncounted(remembered(quote, arrival.purpose), follow_up, quote);
+        let pages = uncounted(remembered(quote, arrival.purpose, has_visit), follow_up, quote);
         let asked = record.note_request(pages, token.asked, Habit::PERSON, Priority::Low, now);
         let since_page = token.page_at.map_or(f64::MAX, |at| stamp.seconds_since(at));
         let is_paced = asked - (pages - 1.0).max(0.0) <= PACED_PAGES && since_page < READS_FOR.end;
@@ -337,7 +461,8 @@ impl Reputations {
             Rung::Renders if READS_FOR.contains(&since_page) => (Rung::History, follow_up),
             rung => (rung, follow_up),
         };
-        Some(Named { rung, asked, follow_up, had_assets, has_page: record.page.is_open(stamp) })
+        let has_page = record.visit.awaits_assets(stamp);
+        Some(Named { rung, asked, follow_up, had_assets, has_page, has_visit, unseen_for })
     }
 
     /// Makes it suspect, and sanctions it, as far as its conduct and the plan call for that.
@@ -382,11 +507,16 @@ impl Reputations {
             let is_stranger = is_telling && class == Class::Unknown;
             let floods =
                 is_stranger && crowds.note_stranger((arrival.fingerprint)(), pod_rate, now);
+            let has_shown_nothing = assessment.rung == Rung::Nothing
+                && !matches!(
+                    assessment.position.lane,
+                    Lane::Calls | Lane::LightCall | Lane::LightPage
+                );
             let hammering = (pod_rate / 2.0).max(20.0).max(5.0 * usual_rate) * COUNT_MEMORY;
             conduct.judged =
                 (conduct.new_traits().without(Trait::RandomUrls, !crowds.urls_repeat()))
                     .with(Trait::Hammering, count > hammering)
-                    .with(Trait::FloodingFingerprint, floods && assessment.rung == Rung::Nothing);
+                    .with(Trait::FloodingFingerprint, floods && has_shown_nothing);
             assessment.sanction = conduct.punish(plan, now);
             if assessment.sanction.is_some() && conduct.ban(now).is_some() {
                 self.bans += 1;
@@ -402,14 +532,14 @@ impl Reputations {
         assessment.position.class = Class::Suspect;
     }
 
-    /// A page was admitted, and its assets may follow.
-    pub(crate) fn note_page(&mut self, caller: &Caller, now: Moment) {
+    /// A page was admitted, and its assets may follow. `is_quiet` if it sets no cookie.
+    pub(crate) fn note_page(&mut self, caller: &Caller, is_quiet: bool, now: Moment) {
         let (stamp, name) = (Stamp::of(now), caller.token.map(|(name, _)| name));
+        let opening = if is_quiet { Opening::QuietPage } else { Opening::Page };
         for client in name.into_iter().chain([caller.client]) {
-            self.clients
-                .get_mut(client)
-                .into_iter()
-                .for_each(|record| record.page.renew(stamp, stamp));
+            if let Some(record) = self.clients.get_mut(client) {
+                record.visit.renew(opening, stamp, stamp);
+            }
         }
     }
 
@@ -419,7 +549,7 @@ impl Reputations {
         for client in [name, caller.key, Some(caller.client)].into_iter().flatten() {
             if let Some(record) = self.clients.get_mut(client) {
                 record.charge(pages, priority);
-                record.page.charge(assets);
+                record.visit.charge(assets);
             }
         }
     }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::Reputations;
-use super::history::Past;
+use super::history::{Habit, Past};
 use crate::Moment;
+use crate::plan::{Priority, Stamp};
 use crate::request::{Seed, Tag};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +33,22 @@ impl Reputations {
         untold
             .map(|(slot, length)| Ban { client: seed.tag(slot), length, is_confirmed: false })
             .collect()
+    }
+
+    pub(crate) fn has_new_visits(&self) -> bool {
+        !self.untold_visits.is_empty()
+    }
+
+    /// The newest, whose calls may be waiting on other pods. The rest are too old to matter.
+    pub(crate) fn take_new_visits(&mut self, most: usize, seed: &Seed) -> Vec<Tag> {
+        self.untold_visits.drain(..).rev().take(most).map(|slot| seed.tag(slot)).collect()
+    }
+
+    pub(crate) fn hear_visit(&mut self, client: u64, now: Moment) {
+        let record = self.record(client, now);
+        record.visit.open_by_call(Stamp::of(now));
+        // The table keeps what it has seen lately.
+        record.note_request(0.0, 0.0, Habit::PERSON, Priority::Low, now);
     }
 
     pub(crate) fn hear_ban(&mut self, client: u64, ban: &Ban, now: Moment) {

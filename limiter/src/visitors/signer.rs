@@ -1,16 +1,19 @@
 //! Weir's two cookies. Both are signed, so no pod needs to store them.
 //!
-//! `weir=TOKEN-MAC` names a visitor: see [`Token`].
+//! `weir` names a visitor: a [`Token`] and its MAC, in base64.
 //! `weir-pass=EXPIRY.ID.MAC.N.N.N.N` is a puzzle and its solution: for each index `i`, the SHA-256
 //! of the MAC's 16 bytes, `i` and `N` (32-bit, big-endian) begins with [`PUZZLE_BITS`] zeros.
-//! All numbers are in hexadecimal.
+//! `weir-pass=EXPIRY.ID.SEAL` is a solution that Weir has renewed. These numbers are in hexadecimal.
 
 use std::hash::Hasher;
+use std::io::Write;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ring::digest::{SHA256, digest};
 use siphasher::sip128::{Hasher128, SipHasher24};
 
-use super::token::Token;
+use super::token::{TOKEN_BYTES, Token};
 use crate::Moment;
 use crate::plan::Stamp;
 use crate::request::cookie_value;
@@ -26,20 +29,40 @@ pub fn is_own_cookie(pair: &[u8]) -> bool {
     [COOKIE_NAME, PASS_NAME].iter().any(|name| cookie_value(pair, name).is_some())
 }
 
-/// A value for [`COOKIE_NAME`]. Each refusal in a flood makes one, so it takes no allocation.
+/// A cookie's value. Each refusal in a flood makes one, so it takes no allocation.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Cookie([u8; 65]);
+pub struct Cookie {
+    text: [u8; 66],
+    len: u8,
+}
+
+/// A puzzle, or its solution.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pass {
+    /// In seconds since 1970.
+    pub(crate) expiry: u64,
+    /// It tells apart the browsers behind one address, and outlasts a renewal.
+    pub(crate) id: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Signed {
+    Puzzle,
+    Renewal,
+}
+
+impl Pass {
+    fn of(expiry: u128, id: u128) -> Option<Self> {
+        Some(Self { expiry: expiry.try_into().ok()?, id: id.try_into().ok()? })
+    }
+}
 
 impl Cookie {
-    fn of(token: u128, mac: u128) -> Self {
-        let digit = |number: u128, index: usize| {
-            b"0123456789abcdef"[(number >> (4 * (31 - index))) as usize & 15]
-        };
-        Self(std::array::from_fn(|index| match index {
-            ..32 => digit(token, index),
-            32 => b'-',
-            _ => digit(mac, index - 33),
-        }))
+    /// `write` gives the length.
+    fn written(write: impl FnOnce(&mut [u8]) -> usize) -> Self {
+        let mut text = [0; _];
+        let len = write(&mut text) as u8;
+        Self { text, len }
     }
 }
 
@@ -47,7 +70,7 @@ impl std::ops::Deref for Cookie {
     type Target = str;
 
     fn deref(&self) -> &str {
-        str::from_utf8(&self.0).unwrap_or_default()
+        str::from_utf8(&self.text[..self.len.into()]).unwrap_or_default()
     }
 }
 
@@ -65,19 +88,19 @@ pub(crate) struct Signer {
 }
 
 /// SipHash-2-4 with 128 bits of output is a MAC, and so cheap that forgeries cost nearly nothing.
-fn mac(key: &[u8; 16], expiry: u64, id: u64, user_agent: &[u8]) -> u128 {
+fn mac(key: &[u8; 16], signed: Signed, Pass { expiry, id }: Pass, user_agent: &[u8]) -> u128 {
     let mut hasher = SipHasher24::new_with_key(key);
     hasher.write(&expiry.to_be_bytes());
     hasher.write(&id.to_be_bytes());
     // It makes every message longer than a token's, also with no user agent.
-    hasher.write(&[0; 16]);
+    hasher.write(&[signed as u8; 16]);
     hasher.write(user_agent);
     hasher.finish128().as_u128()
 }
 
 /// Its message is shorter than any that [`mac`] signs, so neither can stand for the other.
-fn token_mac(key: &[u8; 16], token: u128) -> u128 {
-    SipHasher24::new_with_key(key).hash(&token.to_be_bytes()).as_u128()
+fn token_mac(key: &[u8; 16], token: &[u8; TOKEN_BYTES]) -> u128 {
+    SipHasher24::new_with_key(key).hash(token).as_u128()
 }
 
 fn numbers<const N: usize>(text: &[u8]) -> Option<[u128; N]> {
@@ -108,6 +131,13 @@ pub fn solve(puzzle: &str) -> Option<String> {
     })
 }
 
+/// A value for [`PASS_NAME`] that stands for the puzzle's solution. It takes the secret that signs
+/// cookies, and no work, so a simulation can afford a crowd.
+pub fn seal(secret: &[u8], puzzle: &str, user_agent: &[u8]) -> Option<Cookie> {
+    let [expiry, id, _] = numbers(puzzle.as_bytes())?;
+    Some(Signer::new(secret, None).seal(Pass::of(expiry, id)?, user_agent))
+}
+
 impl Signer {
     pub(crate) fn new(secret: &[u8], before: Option<Self>) -> Self {
         let key = digest(&SHA256, secret).as_ref().first_chunk().copied().unwrap_or_default();
@@ -121,37 +151,52 @@ impl Signer {
         std::iter::once(&self.key).chain(&self.previous)
     }
 
-    fn has_signed(&self, [expiry, id, given]: [u128; 3], user_agent: &[u8], now: Moment) -> bool {
-        let (Ok(expiry), Ok(id)) = (u64::try_from(expiry), u64::try_from(id)) else { return false };
-        now.unix_seconds() < expiry
-            && self.keys().any(|key| mac(key, expiry, id, user_agent) == given)
-    }
-
     pub(super) fn visitor(&self, token: Token) -> Cookie {
-        Cookie::of(token.to_bits(), token_mac(&self.key, token.to_bits()))
+        let (token, mut signed) = (token.to_bytes(), [0; TOKEN_BYTES + 16]);
+        signed[..TOKEN_BYTES].copy_from_slice(&token);
+        signed[TOKEN_BYTES..].copy_from_slice(&token_mac(&self.key, &token).to_be_bytes());
+        Cookie::written(|text| URL_SAFE_NO_PAD.encode_slice(signed, text).unwrap_or_default())
     }
 
     pub(super) fn token(&self, text: &[u8], now: Moment) -> Option<Token> {
-        let (token, rest) = text.split_at_checked(32)?;
-        let ([token], [given]) = (numbers(token)?, numbers(rest.strip_prefix(b"-")?)?);
+        let mut signed = [0; TOKEN_BYTES + 16];
+        let len = URL_SAFE_NO_PAD.decode_slice(text, &mut signed).ok()?;
+        let (token, given) = signed[..len].split_first_chunk()?;
+        let given = u128::from_be_bytes(given.try_into().ok()?);
         let is_signed = self.keys().any(|key| token_mac(key, token) == given);
-        Token::from_bits(token, Stamp::of(now)).filter(|_| is_signed)
+        Token::from_bytes(token, Stamp::of(now)).filter(|_| is_signed)
     }
 
-    /// `id` tells apart the browsers behind one address.
-    pub(crate) fn puzzle(&self, id: u64, user_agent: &[u8], until: Moment) -> String {
-        let expiry = until.unix_seconds();
-        format!("{expiry:x}.{id:x}.{:032x}", mac(&self.key, expiry, id, user_agent))
+    fn sign(&self, signed: Signed, pass: Pass, user_agent: &[u8]) -> Cookie {
+        let mac = mac(&self.key, signed, pass, user_agent);
+        Cookie::written(|mut text| {
+            let room = text.len();
+            // It has room for the longest numbers.
+            _ = write!(text, "{:x}.{:x}.{mac:032x}", pass.expiry, pass.id);
+            room - text.len()
+        })
     }
 
-    /// What names a solved puzzle. Other solutions of it get the same name.
-    pub(crate) fn solution(&self, text: &[u8], user_agent: &[u8], now: Moment) -> Option<u128> {
-        let [expiry, id, mac, nonces @ ..] = numbers::<{ 3 + PUZZLE_PARTS as usize }>(text)?;
-        let is_solved = || {
-            (0..)
-                .zip(nonces)
-                .all(|(index, n)| u32::try_from(n).is_ok_and(|n| solves(mac, index, n)))
+    pub(super) fn puzzle(&self, pass: Pass, user_agent: &[u8]) -> Cookie {
+        self.sign(Signed::Puzzle, pass, user_agent)
+    }
+
+    pub(super) fn seal(&self, pass: Pass, user_agent: &[u8]) -> Cookie {
+        self.sign(Signed::Renewal, pass, user_agent)
+    }
+
+    pub(super) fn solution(&self, text: &[u8], user_agent: &[u8], now: Moment) -> Option<Pass> {
+        let checked = |signed, [expiry, id, given]: [u128; 3]| {
+            Pass::of(expiry, id).filter(|pass| {
+                now.unix_seconds() < pass.expiry
+                    && self.keys().any(|key| mac(key, signed, *pass, user_agent) == given)
+            })
         };
-        (self.has_signed([expiry, id, mac], user_agent, now) && is_solved()).then_some(mac)
+        if let Some(sealed) = numbers(text) {
+            return checked(Signed::Renewal, sealed);
+        }
+        let [expiry, id, mac, nonces @ ..] = numbers::<{ 3 + PUZZLE_PARTS as usize }>(text)?;
+        let solves = |(index, nonce)| u32::try_from(nonce).is_ok_and(|it| solves(mac, index, it));
+        checked(Signed::Puzzle, [expiry, id, mac]).filter(|_| (0..).zip(nonces).all(solves))
     }
 }

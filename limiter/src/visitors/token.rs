@@ -6,9 +6,11 @@ use super::history::Habit;
 use crate::class::Rung;
 use crate::plan::Stamp;
 
-pub const COOKIE_LIFETIME: Duration = Duration::from_secs(3600);
-/// A field of 12 bits, in sixteenths.
-const FULL: u128 = 0xfff;
+pub(super) const COOKIE_LIFETIME: Duration = Duration::from_secs(3600);
+/// Seconds with no reload after which a place in the line is lost. A browser may wake a hidden
+/// tab only once a minute.
+const PLACE_LAPSES: f64 = 120.0;
+pub(super) const TOKEN_BYTES: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Token {
@@ -18,49 +20,66 @@ pub(crate) struct Token {
     pub(crate) rung: Rung,
     /// Its recent demand on all pods, in pages. A pod believes the higher of this and its own.
     pub(crate) asked: f64,
-    /// When it last had a page admitted, or over four minutes ago.
+    /// When it last had a page admitted.
     pub(crate) page_at: Option<Stamp>,
     /// That page was a redirect, which the browser is about to follow.
     pub(crate) is_redirected: bool,
     /// The waiting pages that it has been shown in a row.
     pub(crate) tries: u8,
+    /// When it was first turned away, if it still waits.
+    pub(crate) came: Option<Stamp>,
+    /// The seconds after which the line's census expects it back. Zero if that has not counted it.
+    pub(crate) expected_in: u8,
 }
 
 impl Token {
     pub(super) fn new(name: u64, now: Stamp) -> Self {
-        let (rung, page_at) = (Rung::Cookie, None);
-        Self { name, issued: now, rung, asked: 0.0, page_at, is_redirected: false, tries: 0 }
+        Self {
+            name,
+            issued: now,
+            rung: Rung::Cookie,
+            asked: 0.0,
+            page_at: None,
+            is_redirected: false,
+            tries: 0,
+            came: None,
+            expected_in: 0,
+        }
     }
 
-    pub(super) fn to_bits(self) -> u128 {
-        let field = |number: f64| ((number * 16.0) as u128).min(FULL - 1);
-        let page_age = self.page_at.map_or(FULL, |at| field(self.issued.seconds_since(at)));
-        u128::from(self.name) << 64
-            | u128::from(self.issued.0) << 32
-            | page_age << 20
-            | field(self.asked) << 8
-            | u128::from(self.tries.min(15)) << 4
-            | u128::from(self.is_redirected) << 2
-            | self.rung.min(Rung::History) as u128
+    pub(super) fn to_bytes(self) -> [u8; TOKEN_BYTES] {
+        let small = ((self.asked * 16.0) as u32).min(0xfff) << 20
+            | u32::from(self.expected_in) << 12
+            | u32::from(self.tries.min(15)) << 8
+            | u32::from(self.came.is_some()) << 4
+            | u32::from(self.page_at.is_some()) << 3
+            | u32::from(self.is_redirected) << 2
+            | self.rung.min(Rung::History) as u32;
+        let [page_at, came] = [self.page_at, self.came].map(|at| at.unwrap_or_default().0);
+        let words =
+            [(self.name >> 32) as u32, self.name as u32, self.issued.0, page_at, came, small];
+        std::array::from_fn(|index| words[index / 4].to_be_bytes()[index % 4])
     }
 
     /// As it stands `now`. `None` once it has expired.
-    pub(super) fn from_bits(bits: u128, now: Stamp) -> Option<Self> {
-        let field = |shift: u32| (bits >> shift & FULL) as f64 / 16.0;
-        let issued = Stamp((bits >> 32) as u32);
-        let age = now.seconds_since(issued);
+    pub(super) fn from_bytes(bytes: &[u8; TOKEN_BYTES], now: Stamp) -> Option<Self> {
+        let [high, low, issued, page_at, came, small] =
+            std::array::from_fn(|index| u32::from_be_bytes(bytes.as_chunks().0[index]));
+        let age = now.seconds_since(Stamp(issued));
         (age.abs() < COOKIE_LIFETIME.as_secs_f64()).then(|| Self {
-            name: (bits >> 64) as u64,
-            issued,
-            rung: match bits & 3 {
+            name: u64::from(high) << 32 | u64::from(low),
+            issued: Stamp(issued),
+            rung: match small & 3 {
                 3 => Rung::History,
                 2 => Rung::Renders,
                 _ => Rung::Cookie,
             },
-            asked: Habit::PERSON.left_of(field(8), age.max(0.0)),
-            page_at: (bits >> 20 & FULL != FULL).then(|| issued.earlier_by(field(20))),
-            is_redirected: bits & 4 != 0,
-            tries: (bits >> 4 & 15) as u8,
+            asked: Habit::PERSON.left_of(f64::from(small >> 20) / 16.0, age.max(0.0)),
+            page_at: (small & 8 != 0).then_some(Stamp(page_at)),
+            is_redirected: small & 4 != 0,
+            tries: (small >> 8 & 15) as u8,
+            came: (small & 16 != 0 && age < PLACE_LAPSES).then_some(Stamp(came)),
+            expected_in: (small >> 12) as u8,
         })
     }
 }

@@ -167,7 +167,7 @@ fn the_app_vouches_for_the_session_that_it_sets_and_can_take_that_back() {
 
 fn challenged() -> Rig {
     let rig = Rig::new(Plan {
-        challenge: Challenge { when: When::Always, valid_for: seconds(60.0) },
+        challenge: Challenge { when: Some(When::Always), valid_for: seconds(60.0) },
         ..tokens(100.0, 1e6)
     });
     rig.gate.install_secrets(&secrets(&[("signing-key", "shared by the policy's pods")]));
@@ -184,7 +184,7 @@ static PASS: LazyLock<String> = LazyLock::new(|| {
     let Some(Page::Puzzle { puzzle, .. }) = page(&mut challenged(), "/", &BROWSER) else {
         panic!()
     };
-    solve(&puzzle).unwrap()
+    solve(&puzzle.text).unwrap()
 });
 
 fn showing(rig: &mut Rig, pass: &str, agent: &str, client: u32) -> Sent {

@@ -62,7 +62,7 @@ fn everything(address_header: &str) -> Plan {
             cost: Some(RouteCost { base: 1.0, per_kib: 1.0, ..RouteCost::default() }),
             ..Route::default()
         }],
-        challenge: Challenge { when: When::UnderPressure, ..Challenge::default() },
+        challenge: Challenge { when: Some(When::UnderPressure), ..Challenge::default() },
         ..tokens(1.0, 1.0)
     }
 }

@@ -93,7 +93,7 @@ fn a_route_can_have_a_challenge_of_its_own() {
         ..Route::default()
     };
     for (all, own) in [(When::Never, When::Always), (When::Always, When::Never)] {
-        let challenge = Challenge { when: all, ..Challenge::default() };
+        let challenge = Challenge { when: Some(all), ..Challenge::default() };
         let plan = Plan { challenge, routes: vec![route("/own", own)], ..capacity(100.0) };
         let mut site = Site::new(plan, 6, 0.06, 1);
         for (target, when) in [("/", all), ("/own", own)] {
@@ -261,7 +261,7 @@ fn a_new_browsers_burst_of_unseen_images_is_no_cause_for_a_ban() {
 
 #[test]
 fn with_a_challenge_a_newcomer_whose_page_happens_to_be_let_in_gets_its_assets() {
-    let challenge = Challenge { when: When::UnderPressure, ..Challenge::default() };
+    let challenge = Challenge { when: Some(When::UnderPressure), ..Challenge::default() };
     let mut site = Site::flooded(Plan { challenge, ..capacity(100.0) }, 1);
     let mut tries = (1..900).map(|client| {
         site.wait(0.00007);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_control::{Accounts, Balance, Bans, DemandPods, Division, PodDemand, Quota};
-use weir_limiter::fleet::{News, TOTAL};
+use weir_limiter::fleet::{Census, News, TOTAL};
 use weir_limiter::{Basis, Learned, Moment, Plan, Report, Seed, Tag, Tuning};
 use weir_protocol::ToSidecar;
 
@@ -26,6 +26,9 @@ const MAX_CATCH_UP: usize = 8 * MAX_BATCH;
 const SPENDS: (f64, f64) = (2500.0, 10_000.0);
 const BANS: (f64, f64) = (100.0, 4096.0);
 const VOUCHES: (f64, f64) = (200.0, 4096.0);
+const VISITS: (f64, f64) = (500.0, 2048.0);
+/// A pod sends its census once a second, for as long as anyone waits.
+const CENSUS_HOLDS: Duration = Duration::from_millis(2500);
 /// A new pod hears of this many clients, from this many of its peers, for this long.
 const BRIEFED_CLIENTS: usize = 1 << 16;
 const MAX_BRIEFERS: usize = 32;
@@ -49,6 +52,9 @@ struct Member {
     spends: Quota,
     bans: Quota,
     vouches: Quota,
+    visits: Quota,
+    /// Its latest, and when that came.
+    census: Option<(Census, Moment)>,
     demand: Option<PodDemand>,
     /// These two are as of its last report.
     is_pressed: bool,
@@ -166,6 +172,8 @@ impl Pool {
             spends: Quota::new(SPENDS.0, SPENDS.1, now),
             bans: Quota::new(BANS.0, BANS.1, now),
             vouches: Quota::new(VOUCHES.0, VOUCHES.1, now),
+            visits: Quota::new(VISITS.0, VISITS.1, now),
+            census: None,
             demand: None,
             is_pressed: false,
             has_room: None,
@@ -283,6 +291,12 @@ impl Pool {
         let room = MAX_BATCH.saturating_sub(self.untold.vouches.len());
         let vouches = news.vouches.into_iter().take(room).take_while(|_| member.vouches.take(now));
         self.untold.vouches.extend(vouches.filter(|_| self.plan.client.session.is_some()));
+        let room = MAX_BATCH.saturating_sub(self.untold.visits.len());
+        let visits = news.visits.into_iter().take(room).take_while(|_| member.visits.take(now));
+        self.untold.visits.extend(visits);
+        if let Some(census) = news.census {
+            member.census = Some((census, now));
+        }
         self.spread_news(now);
     }
 
@@ -313,6 +327,7 @@ impl Pool {
             is_changed = self.review_capacity(now) | self.review_demand();
             self.tell_of_pressure();
             self.tell_of_room();
+            self.tell_of_line(now);
         }
         if !is_review && !self.needs_rebalance {
             return false;
@@ -371,6 +386,24 @@ impl Pool {
             let roomy_peers = self.balances.entry(workload.clone()).or_default().review(&have_room);
             if roomy_peers.is_some() {
                 self.tell(News { roomy_peers, ..News::default() }, |it| it.workload == *workload);
+            }
+        }
+    }
+
+    /// From the sum of their counts, all pods of an app work out the same time to serve and the same places.
+    fn tell_of_line(&self, now: Moment) {
+        let mut workloads = BTreeMap::<_, Vec<_>>::new();
+        for member in self.members.values() {
+            if let Some((census, _)) =
+                member.census.as_ref().filter(|(_, at)| now.since(*at) < CENSUS_HOLDS)
+            {
+                workloads.entry(&member.workload).or_default().push(census);
+            }
+        }
+        for (workload, censuses) in workloads {
+            let census = Some(Census::sum(censuses)).filter(|it| !it.is_empty());
+            if census.is_some() {
+                self.tell(News { census, ..News::default() }, |it| it.workload == *workload);
             }
         }
     }

@@ -23,7 +23,7 @@ pub(super) fn of(spec: &RateLimitPolicySpec, plan: &Plan) -> Vec<String> {
 fn of_floods(plan: &Plan) -> Vec<String> {
     let punishes = matches!(plan.behavior.action, Action::Throttle | Action::Ban);
     let has_priority = plan.routes.iter().any(|route| route.priority != plan::Priority::Normal);
-    let needs_pressure = punishes || plan.challenge.when == When::UnderPressure;
+    let needs_pressure = punishes || plan.challenge.when == Some(When::UnderPressure);
     let mut ordered = plan.routes.iter().filter(|route| route.action != RouteAction::Deny);
     let hides_routes = ordered.by_ref().any(|route| route.r#match == plan::Match::default())
         && ordered.next().is_some();
@@ -42,7 +42,7 @@ fn of_floods(plan: &Plan) -> Vec<String> {
              ingress, that would hit all callers at once",
         ),
         (
-            plan.challenge.when == When::Always,
+            plan.challenge.when == Some(When::Always),
             "challenge.when is Always: API clients and crawlers are refused unless trusted or exempt",
         ),
         (

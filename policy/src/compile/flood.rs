@@ -165,5 +165,5 @@ pub(super) fn challenge(written: &Option<spec::Challenge>) -> Result<plan::Chall
     let (written, default) = (written.clone().unwrap_or_default(), plan::Challenge::default());
     let valid_for = written.valid_for.map_or(default.valid_for, |Span(length)| length);
     require(valid_for >= SHORTEST_SOLUTION, "challenge.validFor", "must be at least 10s")?;
-    Ok(plan::Challenge { when: written.when.unwrap_or(default.when), valid_for })
+    Ok(plan::Challenge { when: written.when, valid_for })
 }

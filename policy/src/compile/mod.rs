@@ -94,7 +94,13 @@ fn plan(name: &str, spec: &RateLimitPolicySpec, warnings: &mut Vec<String>) -> R
         concurrency,
         headers: response.headers.unwrap_or(plan::Headers::Ietf),
         cors_origins: response::cors_origins(&response.cors_origins)?,
-        wording: response::wording(&response.page.unwrap_or_default())?,
+        wording: response::wording(response.page.unwrap_or_default())
+            .map_err(|error| error.within("response.page"))?,
+        cookie_domain: response
+            .cookie_domain
+            .as_deref()
+            .map(response::cookie_domain)
+            .transpose()?,
         listed: spec.listed.clone(),
         lists: Default::default(),
         fresh_starts: Vec::new(),

@@ -147,10 +147,11 @@ pub struct Behavior {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Challenge {
-    /// `Never` (the default). `UnderPressure` shows it to a browser that would otherwise be refused.
+    /// By default the waiting page runs it while browsers alone are more than the app can serve.
+    /// `Never` stops that. `UnderPressure` shows it to a browser that would otherwise be refused.
     /// `Always` refuses every caller that has not solved it and is not trusted or exempt.
     pub when: Option<When>,
-    /// How long a solution lasts. 1h by default, and at least 10s.
+    /// How long a solution lasts unused. 1h by default, and at least 10s.
     pub valid_for: Option<Span>,
 }
 

@@ -8,6 +8,8 @@ mod lists;
 mod overrides;
 pub(crate) mod sources;
 
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -27,6 +29,9 @@ pub(crate) const MAX_NETWORKS: usize = 10_000;
 /// For every other list and map.
 pub(crate) const MAX_ENTRIES: usize = 64;
 pub(crate) const MAX_TEXT: usize = 1024;
+/// A plan must fit in a pod's environment.
+pub(crate) const MAX_LOGO: usize = 16_384;
+pub(crate) const MAX_LANGUAGES: usize = 32;
 pub(crate) const NOTHING_TO_ENFORCE: &str =
     "with learnCapacity: false, set at least one of capacity, tokenBucket, leakyBucket or limits";
 pub(crate) const ONE_SESSION: &str = "set exactly one of cookie, header or jwt";
@@ -126,8 +131,12 @@ pub struct Response {
     #[serde(default)]
     #[schemars(length(max = MAX_ENTRIES), inner(length(max = MAX_TEXT)))]
     pub cors_origins: Vec<String>,
-    /// The site's own words on Weir's pages, as plain text.
+    /// The site's own words, logo and colour on Weir's pages.
     pub page: Option<Page>,
+    /// Such as `shop.example`, so that Weir's cookies also go to its subdomains. By default they
+    /// are for one host.
+    #[schemars(length(max = 253))]
+    pub cookie_domain: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -136,10 +145,41 @@ pub struct Page {
     /// In place of Weir's heading, on pages where waiting helps. A denial keeps its own.
     #[schemars(length(min = 1, max = MAX_TEXT))]
     pub title: Option<String>,
-    /// A paragraph after Weir's own, on those same pages.
+    /// A paragraph of plain text after Weir's own, on those same pages.
     #[schemars(length(min = 1, max = MAX_TEXT))]
     pub message: Option<String>,
+    /// The same for a denial.
+    #[schemars(length(min = 1, max = MAX_TEXT))]
+    pub denied_message: Option<String>,
     /// A link: `https://`, `http://`, `mailto:`, or a path.
+    #[schemars(length(max = MAX_TEXT), pattern("^(https?://|mailto:|/)"))]
+    pub help_url: Option<String>,
+    /// Those four for other languages, by a tag such as `de` or `pt-BR`. What one leaves out is
+    /// taken from above.
+    #[serde(default)]
+    #[schemars(extend("maxProperties" = MAX_LANGUAGES))]
+    pub languages: BTreeMap<String, PageWords>,
+    /// An image as a data URL in base64, of up to 16,384 characters. It is shown on white.
+    #[schemars(length(max = MAX_LOGO), pattern("^data:image/"))]
+    pub logo: Option<String>,
+    /// Such as `"#2f7d9b"`, for the bar at the top of each page.
+    #[schemars(pattern("^#([0-9a-fA-F]{3}){1,2}$"))]
+    pub color: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct PageWords {
+    /// In place of `page.title`.
+    #[schemars(length(min = 1, max = MAX_TEXT))]
+    pub title: Option<String>,
+    /// In place of `page.message`.
+    #[schemars(length(min = 1, max = MAX_TEXT))]
+    pub message: Option<String>,
+    /// In place of `page.deniedMessage`.
+    #[schemars(length(min = 1, max = MAX_TEXT))]
+    pub denied_message: Option<String>,
+    /// In place of `page.helpUrl`.
     #[schemars(length(max = MAX_TEXT), pattern("^(https?://|mailto:|/)"))]
     pub help_url: Option<String>,
 }

@@ -241,6 +241,17 @@ impl Collector for Metrics {
             "1 while classes decide who is served.",
             f64::from(counts.is_under_pressure),
         )?;
+        let last = counts.last_place;
+        page.gauge(
+            "line_length",
+            "Visitors who wait in line, for all pods of the app.",
+            last.map_or(0.0, |it| it.number.into()),
+        )?;
+        page.gauge(
+            "line_wait_seconds",
+            "The estimate for a visitor who comes now.",
+            last.map_or(0.0, |it| it.seconds.into()),
+        )?;
         page.counter(
             "queue_evictions",
             "Requests that made room for a better one.",

@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::time::{Duration, UNIX_EPOCH};
 
-use weir_limiter::caller::{COOKIE_LIFETIME, COOKIE_NAME, SetCookie};
+use weir_limiter::caller::{PASS_NAME, Scope, SetCookie};
 use weir_limiter::plan::Headers;
-use weir_limiter::{Allowance, Moment};
+use weir_limiter::{Allowance, HeaderTerms, Moment};
 
 use super::edit::Add;
 use super::fields::Fields;
@@ -50,12 +50,26 @@ pub(super) fn allowance(allowance: &Allowance, style: Headers, own: Fields, add:
     }
 }
 
-pub(super) fn cookie(SetCookie { value, is_framed, needs_private }: &SetCookie, add: Add) {
-    let site = if *is_framed { "None; Secure; Partitioned" } else { "Lax" };
+pub(super) fn cookie(cookie: &SetCookie, terms: &HeaderTerms, add: Add) {
+    let SetCookie { name, value, seconds, scope, needs_private } = cookie;
+    let domain = terms.cookie_domain().filter(|_| scope.has_domain);
     let mut digits = itoa::Buffer::new();
-    let age = digits.format(COOKIE_LIFETIME.as_secs());
-    let pieces =
-        [COOKIE_NAME, "=", value, "; Path=/; Max-Age=", age, "; HttpOnly; SameSite=", site];
+    let pieces: [&str; _] = [
+        name,
+        "=",
+        value,
+        "; Path=/; Max-Age=",
+        digits.format(*seconds),
+        domain.map_or("", |_| "; Domain="),
+        domain.unwrap_or_default(),
+        // The challenge's script must be able to replace a solution.
+        if *name == PASS_NAME { "" } else { "; HttpOnly" },
+        match scope {
+            Scope { is_framed: true, .. } => "; SameSite=None; Secure; Partitioned",
+            Scope { is_secure: true, .. } => "; SameSite=None; Secure",
+            _ => "; SameSite=Lax",
+        },
+    ];
     add("set-cookie", &pieces.map(str::as_bytes));
     if *needs_private {
         add("cache-control", &[b"private"]);

@@ -276,7 +276,7 @@ impl<'a, C: Downstream> Exchange<'a, C> {
                 .allowance
                 .iter()
                 .for_each(|it| additions::allowance(it, terms.style(), fields, add));
-            heard.cookie.iter().for_each(|cookie| additions::cookie(cookie, add));
+            heard.cookie.iter().for_each(|cookie| additions::cookie(cookie, &terms, add));
             if response.is_tunnel() {
                 add("connection", &[b"Upgrade"]);
             }

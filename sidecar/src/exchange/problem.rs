@@ -10,7 +10,7 @@ use weir_limiter::{Refusal, Refuser};
 
 use super::Broken;
 use crate::load::Cut;
-use crate::pages;
+use crate::pages::Cause;
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost each refusal an allocation")]
 pub(super) enum Problem {
@@ -94,14 +94,38 @@ impl Problem {
         }
     }
 
+    pub(super) fn cause(&self) -> Cause {
+        match self {
+            Self::Refused(refusal, _) => match refusal.by {
+                Refuser::Deny if refusal.route.is_some() => Cause::RequestDenied,
+                Refuser::Deny => Cause::AddressDenied,
+                Refuser::Limit(_) => Cause::Limit,
+                Refuser::TokenBucket | Refuser::Queue => Cause::Busy,
+                Refuser::Behavior => Cause::Flood,
+                Refuser::Challenge => Cause::Unchecked,
+            },
+            Self::Malformed(malformed) => Cause::Malformed(malformed.reason),
+            Self::TooSlow(_) | Self::ClientGone => Cause::TooSlow,
+            Self::App(Failure::Connect(_) | Failure::Untouched) => Cause::Unreached,
+            Self::App(_) | Self::Evicted | Self::Checked { .. } => Cause::Unanswered,
+        }
+    }
+
     /// The HTTP status, the gRPC status, and a sentence.
     pub(super) fn meaning(&self) -> (StatusCode, u16, &'static str) {
         let too_long = (StatusCode::GATEWAY_TIMEOUT, 14, "The app took too long.");
         match self {
-            Self::Refused(refusal, _) => match refusal.by {
-                Refuser::Deny => (StatusCode::FORBIDDEN, 7, pages::reason(refusal).detail),
-                _ => (StatusCode::TOO_MANY_REQUESTS, 8, pages::reason(refusal).detail),
-            },
+            Self::Refused(..) => {
+                let later = |detail| (StatusCode::TOO_MANY_REQUESTS, 8, detail);
+                match self.cause() {
+                    Cause::RequestDenied => (StatusCode::FORBIDDEN, 7, "This request is denied."),
+                    Cause::AddressDenied => (StatusCode::FORBIDDEN, 7, "This address is denied."),
+                    Cause::Limit => later("A rate limit is used up."),
+                    Cause::Flood => later("This client behaves like a flood."),
+                    Cause::Unchecked => later("Load a page in a browser first."),
+                    _ => later("The service is at capacity."),
+                }
+            }
             Self::Malformed(malformed @ Malformed { status, reason }) => match *malformed {
                 Malformed::HEAD_TOO_LARGE => (*status, 8, reason),
                 Malformed::CONNECT => (*status, 12, reason),

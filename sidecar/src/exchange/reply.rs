@@ -1,24 +1,26 @@
 //! The answer that the sidecar gives in the app's stead, in a form that its caller understands.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use http::StatusCode;
 use weir_limiter::caller::Page;
-use weir_limiter::{HeaderTerms, Moment, Refusal, Refuser};
+use weir_limiter::{Head, HeaderTerms, Moment, Refusal, Refuser};
 
 use super::cors::Grant;
 use super::edit::Add;
 use super::fields::Fields;
 use super::problem::Problem;
 use super::{Request, additions, grpc};
-use crate::pages;
+use crate::pages::{self, Occasion};
 
 pub(crate) struct OwnResponse<'a> {
     problem: &'a Problem,
     refusal: Option<&'a Refusal>,
     /// The content type to answer a gRPC call in.
     grpc: Option<&'static str>,
-    page: Option<&'a Page>,
+    head: Head<'a>,
+    page: Option<Cow<'a, Page>>,
     terms: &'a HeaderTerms,
     grant: Option<Grant<'a>>,
     now: Moment,
@@ -27,22 +29,20 @@ pub(crate) struct OwnResponse<'a> {
 impl<'a> OwnResponse<'a> {
     pub(super) fn new(
         problem: &'a Problem,
-        request: &Request,
+        request: &Request<'a>,
         terms: &'a HeaderTerms,
         grant: Option<Grant<'a>>,
         now: Moment,
     ) -> Self {
         let (refusal, page) = match problem {
-            Problem::Refused(refusal, reply) => (Some(refusal), reply.page.as_ref()),
-            Problem::Malformed(_) | Problem::TooSlow(_) | Problem::Evicted
-                if request.head.is_navigation() =>
-            {
-                (None, Some(&Page::Still { retry: None }))
+            Problem::Refused(refusal, reply) => {
+                (Some(refusal), reply.page.as_ref().map(Cow::Borrowed))
             }
-            _ => (None, None),
+            Problem::Checked { .. } => (None, None),
+            _ => (None, Page::still(request.head).map(Cow::Owned)),
         };
         let grpc = grpc::content_type(request.survey.content_type);
-        Self { problem, refusal, grpc, page, terms, grant, now }
+        Self { problem, refusal, grpc, head: request.head, page, terms, grant, now }
     }
 
     /// What follows on the connection cannot be trusted to be a request, or must not be kept.
@@ -65,9 +65,11 @@ impl<'a> OwnResponse<'a> {
     }
 
     pub(crate) fn status(&self) -> StatusCode {
-        match self.page {
+        match self.page.as_deref() {
             _ if self.grpc.is_some() => StatusCode::OK,
-            Some(Page::Stylesheet | Page::PuzzleScript | Page::OnwardScript) => StatusCode::OK,
+            Some(Page::Stylesheet | Page::Brand | Page::PuzzleScript | Page::OnwardScript) => {
+                StatusCode::OK
+            }
             Some(Page::Redirect { .. }) => StatusCode::TEMPORARY_REDIRECT,
             _ => self.problem.meaning().0,
         }
@@ -75,7 +77,9 @@ impl<'a> OwnResponse<'a> {
 
     pub(crate) fn fields(&self, add: Add) {
         let mut digits = itoa::Buffer::new();
-        add("cache-control", &[b"no-store"]);
+        // Some CDNs heed only `private`. A logo need not come again with each reload.
+        let is_brand = matches!(self.page.as_deref(), Some(Page::Brand));
+        add("cache-control", &[b"private, ", if is_brand { b"max-age=600" } else { b"no-store" }]);
         self.grant.iter().for_each(|grant| grant.fields(add));
         if let Some(seconds) = self.retry_after() {
             add("retry-after", &[digits.format(seconds).as_bytes()]);
@@ -85,10 +89,10 @@ impl<'a> OwnResponse<'a> {
                 additions::allowance(allowance, self.terms.style(), Fields::Raw(&[]), add);
             }
             if let (Some(cookie), None) = (&reply.cookie, self.grpc) {
-                additions::cookie(cookie, add);
+                additions::cookie(cookie, self.terms, add);
             }
         }
-        match (self.grpc, self.page) {
+        match (self.grpc, self.page.as_deref()) {
             (Some(kind), _) => {
                 let (_, status, detail) = self.problem.meaning();
                 let limit = self.refusal.map(|refusal| format!(" Limit: {}", refusal.by.name()));
@@ -111,23 +115,27 @@ impl<'a> OwnResponse<'a> {
     /// Calls `take` with the body, in pieces: a page, or RFC 9457 with nothing that needs escaping.
     pub(crate) fn with_body<T>(&self, take: impl FnOnce(&[&str]) -> T) -> T {
         let (status, _, detail) = self.problem.meaning();
-        match self.page {
+        let place = self.refusal.and_then(|refusal| refusal.place);
+        match &self.page {
             _ if self.grpc.is_some() => take(&[]),
             Some(page) => {
-                let reason = self.refusal.map(|refusal| pages::reason(refusal).page);
-                let reason = reason.unwrap_or(match self.problem {
-                    Problem::Evicted => ("Your request was not answered", detail),
-                    _ => ("Your request was not sent", detail),
-                });
-                let is_denial = self.refusal.is_some_and(|it| it.by == Refuser::Deny);
-                let is_fault = matches!(self.problem, Problem::Malformed(_) | Problem::TooSlow(_));
-                let words = pages::Words::new(self.terms.wording(), !is_denial && !is_fault);
-                pages::with_body(page, reason, &words, self.retry_after(), take)
+                let occasion = Occasion {
+                    head: self.head,
+                    cause: self.problem.cause(),
+                    wording: self.terms.wording(),
+                    cookie_domain: self.terms.cookie_domain(),
+                    place,
+                    retry_after: self.retry_after(),
+                };
+                pages::with_body(page, &occasion, take)
             }
             None => {
                 let (key, limit) =
                     self.refusal.map_or(("", ""), |refusal| (r#"","limit":""#, refusal.by.name()));
                 let route = self.refusal.and_then(|refusal| refusal.route.as_deref());
+                let figures = place.map(|it| {
+                    format!(r#","place":{},"estimatedWaitSeconds":{}"#, it.number, it.seconds)
+                });
                 take(&[
                     r#"{"type":"about:blank","title":""#,
                     status.canonical_reason().unwrap_or_default(),
@@ -139,7 +147,9 @@ impl<'a> OwnResponse<'a> {
                     limit,
                     route.map_or("", |_| r#"","route":""#),
                     route.unwrap_or_default(),
-                    "\"}\n",
+                    "\"",
+                    figures.as_deref().unwrap_or_default(),
+                    "}\n",
                 ])
             }
         }

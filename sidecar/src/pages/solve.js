@@ -1,14 +1,15 @@
 "use strict";
 // SHA-256 is written out, since pages on plain HTTP have no crypto.subtle.
 (() => {
-  const status = /** @type {HTMLElement} */ (document.querySelector("p"));
-  const bar = /** @type {HTMLProgressElement} */ (document.querySelector("progress"));
-  // The page has this script twice, inline and linked, in case one of them is forbidden.
-  if (status.dataset.began) return;
-  status.dataset.began = "yes";
-  status.textContent = "This site is very busy. Your browser is doing a short calculation to get you in.";
-  bar.hidden = false;
-  const { puzzle = "", cookie = "", bits, parts, seconds, url } = status.dataset;
+  const status = /** @type {HTMLElement} */ (document.querySelector("[data-puzzle]"));
+  // The waiting page has none. It goes on by itself, whatever becomes of the puzzle.
+  const bar = document.querySelector("progress");
+  // A page may have this script twice, inline and linked, in case one of them is forbidden.
+  if (status.dataset.state) return;
+  const { puzzle = "", cookie = "", solving = "", cookies, later, bits, parts, seconds, domain, url } = status.dataset;
+  status.dataset.state = "solving";
+  status.textContent = solving;
+  if (bar) bar.hidden = false;
 
   /** @type {number[]} */
   const primes = [];
@@ -41,10 +42,10 @@
     return a + H[0];
   }
 
-  /** @param {string} message */
-  function stop(message) {
-    bar.hidden = true;
+  function stop(message = "") {
+    status.dataset.state = "failed";
     status.textContent = message;
+    if (bar) bar.hidden = true;
   }
 
   /** @returns {boolean} whether solutions keep being turned down, so that reloading would loop */
@@ -64,21 +65,24 @@
     for (let tries = 0; tries < 60000 && w[4] < Number(parts); tries++) {
       if (Math.clz32(hash()) >= Number(bits)) {
         pass += "." + w[5].toString(16);
-        bar.value = ++w[4] / Number(parts);
+        w[4]++;
+        if (bar) bar.value = w[4] / Number(parts);
         w[5] = -1;
       }
       w[5]++;
     }
     if (w[4] < Number(parts)) return void setTimeout(work);
-    const secure = location.protocol === "https:" ? "; Secure" : "";
     const isFramed = window.top !== window && window.isSecureContext;
-    const site = isFramed ? "None; Secure; Partitioned" : `Lax${secure}`;
-    document.cookie = `${cookie}=${pass}; Path=/; Max-Age=${seconds}; SameSite=${site}`;
+    // A form from another site, as after a sign-in, brings only a cookie that allows that.
+    const sites = isFramed || location.protocol === "https:" ? "; SameSite=None; Secure" : "";
+    const scope = `${domain ? `; Domain=${domain}` : ""}${sites}${isFramed ? "; Partitioned" : ""}`;
+    document.cookie = `${cookie}=${pass}; Path=/; Max-Age=${seconds}${scope}`;
+    if (!document.cookie.includes(pass)) return stop(cookies);
+    status.dataset.state = "solved";
     if (url) history.replaceState(null, "", url + location.hash);
-    if (document.cookie.includes(pass)) location.reload();
-    else stop("This site is very busy. Allow cookies for it and reload, open it in a tab of its own, or try again in a little while.");
+    if (bar) location.reload();
   }
 
-  if (isLooping()) stop("This site is very busy, and could not let you in. Try again in a little while.");
+  if (isLooping()) stop(later);
   else work();
 })();

@@ -11,7 +11,8 @@ mod tokens;
 use std::process::{Command, ExitCode};
 
 use clap::{Parser, ValueEnum};
-use weir_drill::apis::{Bound, Case, Figure, Script};
+use weir_drill::apis::{Case, Script};
+use weir_drill::{Bound, Figure};
 use weir_tests::programs::act_as_asked;
 
 use self::front::Front;

@@ -1,7 +1,9 @@
-//! People and a crawler on Next.js, MediaWiki and cgit, with no Weir and under a policy that has
-//! no numbers. It takes 45 minutes, and needs root on Debian.
+//! People and a crawler on Next.js, MediaWiki, cgit and Gitea, with no Weir and under a policy that
+//! has no numbers. It takes 75 minutes, and needs root on Debian.
 #![allow(clippy::unwrap_used)]
 
+mod browser;
+mod errands;
 mod site;
 
 use std::net::SocketAddr;
@@ -17,6 +19,7 @@ use weir_drill::pages::{Flood, Model, Names, Pages, Setup};
 use weir_tests::cluster::output;
 use weir_tests::programs::{Listening, free_address, shipped};
 
+use self::errands::Tally;
 use self::site::{SITES, Site};
 
 /// With no Weir nothing is learned, so a short calm will do.
@@ -24,6 +27,8 @@ const SHORT_CALM: f64 = 20.0;
 /// The percentages of pages that must be whole in the flood: new visitors', and earlier ones'.
 const NEW: f64 = 95.0;
 const EARLIER: f64 = 99.0;
+/// The same for first pages, where the crawler loads stylesheets.
+const BESIDE_RENDERER: f64 = 90.0;
 
 #[derive(Parser)]
 struct Arguments {
@@ -43,10 +48,24 @@ struct Arguments {
     bench: bool,
 }
 
-fn play_at(setup: &Setup, address: SocketAddr) -> Played {
+/// The crawler and the readers, and beside them those with an errand.
+fn play_at(
+    site: Site,
+    assets: &[String],
+    setup: &Setup,
+    address: SocketAddr,
+) -> (Played, Option<Tally>) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let names = Names { host: address.to_string(), ..setup.names.clone() };
-    runtime.block_on(play(&Setup { names, ..setup.clone() }, Target::at([address]).unwrap(), 0.0))
+    std::thread::scope(|scope| {
+        let errands = scope.spawn(|| {
+            std::thread::sleep(Duration::from_secs_f64(setup.model.calm));
+            site.errand.map(|errand| errand.run(address, assets, setup.model.length as u32))
+        });
+        let setup = Setup { names, ..setup.clone() };
+        let played = runtime.block_on(play(&setup, Target::at([address]).unwrap(), 0.0));
+        (played, errands.join().unwrap())
+    })
 }
 
 fn refusals(admin: SocketAddr) -> u64 {
@@ -56,26 +75,32 @@ fn refusals(admin: SocketAddr) -> u64 {
 }
 
 /// Also gives the requests that were refused in the calm.
-fn through_weir(setup: &Setup, app: SocketAddr, mut sidecar: Command) -> (Played, u64) {
+fn through_weir<T>(
+    calm: f64,
+    app: SocketAddr,
+    mut sidecar: Command,
+    play: impl Fn(SocketAddr) -> T,
+) -> (T, u64) {
     let (folder, admin) = (tempfile::tempdir().unwrap(), free_address());
     let spec = "client: {trustedProxies: [127.0.0.0/8]}";
     let sidecar =
         Listening::sidecar_by(sidecar.arg(format!("--admin={admin}")), spec, app, folder.path());
     std::thread::scope(|scope| {
         let refused = scope.spawn(|| {
-            std::thread::sleep(Duration::from_secs_f64(setup.model.calm));
+            std::thread::sleep(Duration::from_secs_f64(calm));
             refusals(admin)
         });
-        (play_at(setup, sidecar.address), refused.join().unwrap())
+        (play(sidecar.address), refused.join().unwrap())
     })
 }
 
-fn cell(played: &Played) -> String {
+fn cell((played, errands): &(Played, Option<Tally>)) -> String {
     let seen = &played.summary.flood;
     let shares = [seen.first, seen.later, seen.before].map(|Pages { whole, clicked, .. }| {
         format!("{:.1}% of {clicked}", 100.0 * whole as f64 / clicked as f64)
     });
-    played.doubt().map_or(shares.join(" / "), |doubt| format!("void: {doubt}"))
+    let errands = errands.map(|tally| format!("; {tally}")).unwrap_or_default();
+    played.doubt().map_or(shares.join(" / ") + &errands, |doubt| format!("void: {doubt}"))
 }
 
 /// Prints the app's row, and says whether it is as good as it must be.
@@ -86,16 +111,18 @@ fn measure(site: Site, arguments: &Arguments, sidecar: Command) -> bool {
     let times = [model.page_time, model.costly_time].map(|time| 1000.0 * time);
     let model = Model { calm: arguments.calm.into(), length: arguments.seconds.into(), ..model };
     let mut setup = Setup {
-        flood: Some(Flood::Crawler),
+        flood: Some(site.flood),
         seed: arguments.seed,
         names: Names { costly_prefix: site.costly.into(), ..Names::default() },
         log: Some(Arc::new(log)),
         ..Setup::new(model)
     };
-    let (weir, refused) = through_weir(&setup, app, sidecar);
+    let assets = site.assets(app);
+    let (weir, refused) =
+        through_weir(setup.model.calm, app, sidecar, |at| play_at(site, &assets, &setup, at));
     // It comes last, since it leaves the app with a backlog.
     setup.model.calm = SHORT_CALM;
-    let direct = play_at(&setup, app);
+    let direct = play_at(site, &assets, &setup, app);
     let [page, costly] = times;
     println!(
         "| {} | {page:.0} / {costly:.0} | {refused} | {} | {} |",
@@ -103,9 +130,15 @@ fn measure(site: Site, arguments: &Arguments, sidecar: Command) -> bool {
         cell(&direct),
         cell(&weir)
     );
-    let seen = weir.summary.flood;
-    let shares = [(seen.first, NEW), (seen.later, NEW), (seen.before, EARLIER)];
-    refused == 0 && shares.iter().all(|(pages, least)| pages.whole_percent >= Some(*least))
+    let seen = weir.0.summary.flood;
+    let shares = [
+        (seen.first, if site.flood == Flood::Scraper { BESIDE_RENDERER } else { NEW }),
+        (seen.later, NEW),
+        (seen.before, EARLIER),
+    ];
+    refused == 0
+        && weir.1.iter().all(Tally::is_enough)
+        && shares.iter().all(|(pages, least)| pages.whole_percent >= Some(*least))
 }
 
 fn main() -> ExitCode {

@@ -6,9 +6,11 @@ use std::process::Command;
 
 use regex::Regex;
 use rustix::process::Signal;
-use weir_drill::pages::{Log, Model};
+use weir_drill::pages::{Flood, Log, Model};
 use weir_tests::cluster::output;
 use weir_tests::programs::{Listening, free_address};
+
+use crate::errands::Errand;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/apps/app");
 /// Requests that warm a path up, and as many again that time it.
@@ -19,28 +21,66 @@ const VISIT_PAGES: u32 = 4;
 const PAUSE: u32 = 10;
 /// The crawler asks for so many times what the app can answer.
 const CRAWL: f64 = 8.0;
+/// The same for one that loads stylesheets.
+const RENDER: f64 = 3.0;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Site {
     pub(crate) name: &'static str,
+    app: &'static str,
     page: fn(u32) -> String,
     /// With a number after it, a costly page.
     pub(crate) costly: &'static str,
+    pub(crate) flood: Flood,
+    pub(crate) errand: Option<Errand>,
 }
 
-pub(crate) const SITES: [Site; 3] = [
-    Site { name: "next", page: |n| format!("/product/{n}"), costly: "/search?q=" },
+const NEXT: Site = Site {
+    name: "next",
+    app: "next",
+    page: |n| format!("/product/{n}"),
+    costly: "/search?q=",
+    flood: Flood::Crawler,
+    errand: None,
+};
+const WIKI: Site = Site {
+    name: "mediawiki",
+    app: "mediawiki",
+    page: |n| format!("/index.php/Page_{}", n % 50 + 1),
+    costly: "/index.php?title=Special:RecentChanges&limit=250&enhanced=0&n=",
+    errand: Some(Errand::Edit),
+    ..NEXT
+};
+
+pub(crate) const SITES: [Site; 5] = [
+    NEXT,
+    WIKI,
+    // An old revision costs what an ordinary page does.
     Site {
-        name: "mediawiki",
-        page: |n| format!("/index.php/Page_{}", n % 50 + 1),
-        costly: "/index.php?title=Special:RecentChanges&limit=250&enhanced=0&n=",
+        name: "mediawiki-renderer",
+        costly: "/index.php?oldid=2&n=",
+        flood: Flood::Scraper,
+        ..WIKI
     },
     Site {
         name: "cgit",
+        app: "cgit",
         page: |n| {
             ["/weir/", "/weir/log/", "/weir/tree/", "/weir/tree/README.md"][n as usize % 4].into()
         },
         costly: "/weir/blame/README.md?n=",
+        ..NEXT
+    },
+    Site {
+        name: "gitea",
+        app: "gitea",
+        page: |n| {
+            let paths = ["", "/src/branch/main/docs", "/src/branch/main/README.md", "/issues"];
+            format!("/weir/weir{}", paths[n as usize % 4])
+        },
+        costly: "/weir/weir/blame/branch/main/README.md?n=",
+        errand: Some(Errand::Clone),
+        ..NEXT
     },
 ];
 
@@ -68,13 +108,13 @@ fn time(app: SocketAddr, path: impl Fn(u32) -> String) -> f64 {
 
 impl Site {
     pub(crate) fn serve(&self) -> Server {
-        assert!(Command::new(SCRIPT).args(["set-up", self.name]).status().unwrap().success());
+        assert!(Command::new(SCRIPT).args(["set-up", self.app]).status().unwrap().success());
         let (mut command, address) = (Command::new("taskset"), free_address());
-        command.args(["-c", "1", SCRIPT, "serve", self.name, &address.to_string()]);
+        command.args(["-c", "1", SCRIPT, "serve", self.app, &address.to_string()]);
         Server(Listening::start(&mut command, address))
     }
 
-    fn assets(&self, app: SocketAddr) -> Vec<String> {
+    pub(crate) fn assets(&self, app: SocketAddr) -> Vec<String> {
         let link = r#"(?:\bsrc=|rel=.stylesheet.[^>]*href=)["'](/[^"']+)"#;
         let page = curl(app, &(self.page)(0), &[]);
         let links = Regex::new(link).unwrap();
@@ -90,7 +130,7 @@ impl Site {
             page_time: time(app, self.page),
             asset_time: time(app, |n| assets[n as usize % assets.len()].clone()),
             costly_time,
-            crawler_rate: CRAWL / costly_time,
+            crawler_rate: if self.flood == Flood::Scraper { RENDER } else { CRAWL } / costly_time,
             api_clients: 0,
             ..Model::default()
         };

@@ -1,17 +1,13 @@
 //! How a navigation reaches the app after the waiting page or the challenge, in Chromium and Firefox.
 
-use std::process::{Command, Stdio};
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
-use serde_json::json;
-use tempfile::TempDir;
-use weir_tests::cluster::Process;
 use weir_tests::programs::{policy_file, sidecar_in_process};
 
 use crate::ROOMY;
-use crate::browser::{FULL, HARDENED, ask, headless, html, serve};
-use crate::mouse::{self, Mouse};
+use crate::browser::{FULL, HARDENED, ask, html, serve};
+use crate::tab::Browser;
 
 const HOSTS: [&str; 2] = ["shop.localhost", "news.localhost"];
 const PAGE: &str = "/app/?tab=2";
@@ -27,52 +23,7 @@ const REPLACING: [&str; 2] = [
 const REPORT: &str = "addEventListener('load', () => requestAnimationFrame(() => \
     fetch('/seen?' + encodeURIComponent(location.hash) + '&scrolled=' + (scrollY > 0))))";
 
-#[derive(Clone, Copy, Debug)]
-enum Browser {
-    Chromium,
-    Firefox,
-}
-
 impl Browser {
-    /// It can reach only names under localhost.
-    fn open(self, url: &str, has_script: bool, folder: &TempDir) -> Process {
-        let mut command = match self {
-            Self::Chromium => {
-                let mut chromium = headless(HOSTS.into_iter(), folder);
-                chromium.arg(format!("--blink-settings=scriptEnabled={has_script}"));
-                chromium
-            }
-            Self::Firefox => {
-                // Whatever is not on loopback goes to a proxy that is not there.
-                let settings = [
-                    ("network.proxy.type", json!(1)),
-                    ("network.proxy.http", json!("127.0.0.1")),
-                    ("network.proxy.http_port", json!(9)),
-                    ("network.proxy.ssl", json!("127.0.0.1")),
-                    ("network.proxy.ssl_port", json!(9)),
-                    ("network.proxy.failover_direct", json!(false)),
-                    ("network.proxy.allow_bypass", json!(false)),
-                    ("javascript.enabled", json!(has_script)),
-                ];
-                let lines =
-                    settings.map(|(name, value)| format!("user_pref({name:?}, {value});\n"));
-                std::fs::write(folder.path().join("user.js"), String::from_iter(lines)).unwrap();
-                let mut firefox = Command::new("firefox-esr");
-                firefox.args(["--headless", "--no-remote", "--profile"]).arg(folder.path());
-                firefox.env("HOME", folder.path());
-                firefox
-            }
-        };
-        Process::spawn(command.args(["--remote-debugging-port=0", url]).stderr(Stdio::null()))
-    }
-
-    fn mouse(self, folder: &TempDir) -> Mouse {
-        match self {
-            Self::Chromium => mouse::in_chromium(folder),
-            Self::Firefox => mouse::in_firefox(folder),
-        }
-    }
-
     /// Signs in at the shop, and follows a link to it from `from`. Tells what the app and its page saw.
     fn arrive(
         self,
@@ -153,9 +104,9 @@ impl Browser {
         } else {
             is_framed.recv_timeout(PATIENCE).unwrap();
             // A click does nothing until the frame's link is drawn.
-            let mut click = self.mouse(&profile);
+            let mut tab = self.tab(&profile);
             let page = (0..PATIENCE.as_secs()).find_map(|_| {
-                click(40, 34);
+                tab.click(40, 34);
                 within(Duration::from_secs(1), &format!("{PAGE} "))
             });
             page.unwrap_or_else(|| panic!("no click took {self:?} to the app"))

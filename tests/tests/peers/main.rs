@@ -6,14 +6,15 @@ mod browser;
 mod django;
 mod grpc;
 mod http;
+mod journeys;
 mod kernel;
 mod learning;
 mod monitoring;
-mod mouse;
 mod redis;
 mod signatures;
 mod stores;
 mod system_calls;
+mod tab;
 mod websocket;
 
 use std::net::SocketAddr;

@@ -267,9 +267,12 @@ impl Seats {
         };
         // Other pods may fill a shared database while this one has few calls in it.
         let is_contended = self.setting.keeps_to_knee() && self.was_limited;
+        // A flood on a new route never lets the seats clear, and one answer makes a poor price.
+        let is_at_knee = self.is_held() && self.setting.is_overloaded;
         let is_wanted = |answers: f64| {
-            (self.taken.all < clear.max(1.0) || self.is_starting())
-                && (!is_contended || answers < ENOUGH_SAMPLES * (1.0 + self.variance()))
+            let is_rough = answers < ENOUGH_SAMPLES * (1.0 + self.variance());
+            let is_clear = self.taken.all < clear.max(1.0) || self.is_starting();
+            is_clear && (!is_contended || is_rough) || is_at_knee && answers < ENOUGH_SAMPLES
         };
         let clear = (EARLY_LOAD * usual).max(CLEAR * self.knee().unwrap_or(0.0));
         let weight = ((clear.max(1.0) + 1.0) / (self.taken.all + 2.0)).min(1.0).powi(2);

@@ -20,7 +20,7 @@ impl<W> Scheduler<W> {
     pub(in crate::gate) fn hear(&mut self, visit: &mut Visit, now: Moment) {
         self.free_slot(visit, now);
         if let Some(candidate) = visit.candidate.as_ref().filter(|it| it.purpose == Purpose::Page) {
-            self.reputations.note_page(&candidate.caller, now);
+            self.reputations.note_page(&candidate.caller, candidate.renewal.is_none(), now);
         }
     }
 
@@ -122,7 +122,10 @@ impl<W> Scheduler<W> {
             let caller = &candidate.caller;
             // A gateway or one large caller may be all that an API has.
             let is_anyone = caller.is_hidden || candidate.is_call() && self.capacity.is_deserted();
-            self.load.note_departure((!is_anyone).then_some(caller.client), now);
+            // Arrivals count each asset of the pages that were served.
+            let is_page = candidate.purpose == Purpose::Page;
+            let requests = if is_page { self.backlog(candidate).max(1.0) } else { 1.0 };
+            self.load.note_departure((!is_anyone).then_some(caller.client), requests, now);
         }
     }
 

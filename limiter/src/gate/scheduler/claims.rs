@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use super::Scheduler;
 use crate::capacity::{Quote, Standing};
-use crate::class::{Class, Lane, Rung};
+use crate::class::{Class, Footing, Lane, Rung};
 use crate::gate::rules::Rules;
 use crate::gate::verdict::Candidate;
 use crate::limits::reserves::Reserve;
+use crate::load::State;
 use crate::plan::{LONGEST_WAIT, Mode, PAGE_LOAD};
 use crate::queue::Claim;
 use crate::visitors::{Arrival, Assessment, FollowUp, Purpose};
@@ -22,8 +23,10 @@ const CLIMBERS_WAIT: Duration = Duration::from_millis(500);
 const BROWSERS_WAIT: Duration = Duration::from_secs(1);
 /// A regular has no better way in.
 const REGULARS_WAIT: Duration = Duration::from_secs(2);
-/// A browser waits for an asset and never asks again, so a late one is better than a lost one.
-const ASSETS_WAIT: Duration = Duration::from_secs(10);
+/// An asset or a call is never asked for again, so a late one is better than a lost one.
+const LONG_WAIT: Duration = Duration::from_secs(10);
+/// A person sits through more for what they have typed. An ingress gives up after about a minute.
+const FORMS_WAIT: Duration = Duration::from_secs(30);
 /// A wait lasts for the time of so many of the calls that have the seats.
 const SEATS_AWAITED: f64 = 2.0;
 
@@ -48,10 +51,11 @@ impl<W> Scheduler<W> {
         quote: &Quote,
         now: Moment,
     ) -> Assessment {
-        let pod_rate = self.is_overloaded().then(|| self.rate());
-        let bans = self.reputations.bans;
-        let assessment = self.reputations.assess(arrival, quote, &rules.plan, pod_rate, now);
-        if self.reputations.bans > bans {
+        let rate = if self.state == State::Calm { f64::MAX } else { self.rate() };
+        let (bans, had_visits) = (self.reputations.bans, self.reputations.has_new_visits());
+        let assessment =
+            self.reputations.assess(arrival, quote, &rules.plan, (rate, self.is_overloaded()), now);
+        if self.reputations.bans > bans || self.reputations.has_new_visits() && !had_visits {
             rules.signals.has_urgent_news.store(true, Relaxed);
         }
         assessment
@@ -145,7 +149,7 @@ impl<W> Scheduler<W> {
     }
 
     fn timeout(&self, candidate: &Candidate) -> Duration {
-        let Assessment { position, rung, follow_up, .. } = candidate.assessment;
+        let Assessment { position, rung, follow_up, footing, .. } = candidate.assessment;
         let short = self.short_wait();
         if self.queue.pace().is_wait_written {
             return short;
@@ -155,11 +159,24 @@ impl<W> Scheduler<W> {
         let short = short.max(for_seat(self.capacity.seated_price()).min(REGULARS_WAIT));
         let is_follow_up = matches!(follow_up, Some(FollowUp::Asset | FollowUp::Redirect(_)));
         match (candidate.standing(), candidate.purpose) {
-            (Standing::Asset, _) => short.max(ASSETS_WAIT),
+            _ if candidate.is_form
+                && !matches!(footing, Footing::Beside(_) | Footing::Outside(_)) =>
+            {
+                short.max(FORMS_WAIT)
+            }
+            (Standing::Asset, _) => short.max(LONG_WAIT),
+            (_, Purpose::Other) if matches!(footing, Footing::Inside { .. }) => {
+                short.max(LONG_WAIT)
+            }
+            _ if footing == Footing::Inside { is_paced: true } => short.max(LONG_WAIT),
+            _ if position.lane == Lane::LightCall => short.max(LONG_WAIT),
             (Standing::Regular | Standing::Known, _) => {
                 short.max(REGULARS_WAIT).max(for_seat(self.capacity.turnover()))
             }
-            _ if is_follow_up || position.lane == Lane::Cheap || position.class <= Class::Known => {
+            _ if is_follow_up
+                || matches!(position.lane, Lane::Cheap | Lane::Visit)
+                || position.class <= Class::Known =>
+            {
                 short.max(REGULARS_WAIT)
             }
             (_, Purpose::Page | Purpose::Reload) if rung < Rung::Renders => {
@@ -206,6 +223,20 @@ impl<W> Scheduler<W> {
         claim.stale_at = by_deadline.into_iter().chain(claim.stale_at).min();
     }
 
+    /// What it stands for while it waits, in requests of the usual mix. A guess at a price is no
+    /// proof of an overload.
+    pub(super) fn backlog(&self, candidate: &Candidate) -> f64 {
+        let Candidate { quote, purpose, .. } = candidate;
+        let page = || self.capacity.requests_per_page().unwrap_or(1.0);
+        match purpose {
+            _ if quote.is_guess() => quote.requests.min(1.0),
+            Purpose::Other => quote.requests,
+            // A flood of a new route keeps its price from being measured.
+            _ if quote.is_rough => quote.requests.max(page()) * self.line.with_assets(),
+            _ => quote.requests * self.line.with_assets(),
+        }
+    }
+
     pub(in crate::gate) fn claim(&self, candidate: &Candidate, takes_slot: bool) -> Claim {
         let (tokens, cost) = self.costs(candidate);
         let plan = &self.rules.plan;
@@ -214,6 +245,11 @@ impl<W> Scheduler<W> {
             || plan.derived.burst && plan.derived.max_wait;
         let timeout = self.timeout(candidate);
         let is_patient = self.is_patient(candidate);
+        let is_page = candidate.purpose != Purpose::Other;
+        let inside = match candidate.assessment.footing {
+            Footing::Inside { is_paced } => Some(is_paced),
+            _ => None,
+        };
         Claim {
             cost,
             tokens,
@@ -230,6 +266,10 @@ impl<W> Scheduler<W> {
                 && plan.mode == Mode::Enforce,
             is_reserved: candidate.is_reserved,
             is_reload: candidate.purpose == Purpose::Reload,
+            inside,
+            is_kept: inside.is_some_and(|is_paced| is_paced || candidate.is_form || !is_page)
+                || candidate.assessment.position.lane == Lane::LightCall,
+            backlog: self.backlog(candidate),
         }
     }
 }

@@ -5,8 +5,11 @@
 mod answers;
 mod claims;
 mod learning;
+mod newcomers;
+mod siblings;
 mod stages;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,9 +20,10 @@ use crate::capacity::{Capacity, Demand, Setting};
 use crate::class::PerClass;
 use crate::insight::{Ledger, Sampler};
 use crate::limits::reserves::Reserves;
+use crate::line::Line;
 use crate::load::{Backlog, Load, PATIENCE, State};
 use crate::plan::{LARGE_PAGE, Mode, PAGE_LOAD};
-use crate::queue::{Pace, Queue};
+use crate::queue::{Pace, Queue, Ticket};
 use crate::spreading::Spreading;
 use crate::table::share::most_waiting;
 use crate::visitors::{Patience, Reputations};
@@ -39,6 +43,9 @@ pub(super) struct Scheduler<W> {
     queue: Queue<(W, Pending)>,
     /// Those who made room for a better request, and have yet to be told.
     evicted: Vec<(W, Pending)>,
+    /// Calls that have found no room, and are looked at once more before they are refused.
+    lingering: BTreeMap<Ticket, (W, Pending)>,
+    pub(super) line: Line,
     pub(super) load: Load,
     /// As of the last [`Self::tick`].
     pub(super) state: State,
@@ -70,6 +77,8 @@ impl<W> Scheduler<W> {
         Self {
             queue: Queue::new(pace(&rules)),
             evicted: Vec::new(),
+            lingering: BTreeMap::new(),
+            line: Line::new(now),
             load: Load::default(),
             state: State::Calm,
             reputations: Reputations::new(),
@@ -105,7 +114,7 @@ impl<W> Scheduler<W> {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.queue.len() > 0 || !self.evicted.is_empty()
+        self.queue.len() > 0 || !self.evicted.is_empty() || !self.lingering.is_empty()
     }
 
     /// The pod's rate, where that applies to strangers.
@@ -191,6 +200,7 @@ impl<W> Scheduler<W> {
         };
         self.capacity.tick(setting, now);
         self.follow_hangs(now);
+        self.review_line(now);
         self.spreading.tick(self.queue.len() > 0, now);
         let backlog = Backlog {
             has_waiters: self.queue.waiting.longest_wait(now) > Duration::ZERO,

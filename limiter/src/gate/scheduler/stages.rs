@@ -116,8 +116,9 @@ impl<W> Scheduler<W> {
                 }
                 Offer::Evict(ticket) => {
                     self.evictions += 1;
-                    self.evicted
-                        .extend(self.queue.waiting.remove(ticket).inspect(|(_, one)| one.refund()));
+                    if let Some((waiter, pending)) = self.queue.waiting.remove(ticket) {
+                        self.turn_out(ticket, waiter, pending, now);
+                    }
                 }
                 Offer::Full => {
                     refund_tokens(&self.rules, claim);
@@ -159,19 +160,41 @@ impl<W> Scheduler<W> {
     }
 
     pub(in crate::gate) fn park(&mut self, waiter: W, pending: Pending, now: Moment) -> Ticket {
+        let ticket = self.queue.waiting.next_ticket();
+        self.park_as(ticket, waiter, pending, now);
+        ticket
+    }
+
+    pub(super) fn park_as(&mut self, ticket: Ticket, waiter: W, pending: Pending, now: Moment) {
         let claim = pending.claim;
         self.with_queue(now, |queue, conditions| {
-            queue.push((waiter, pending), claim, conditions, now)
-        })
+            queue.push((ticket, (waiter, pending)), claim, conditions, now)
+        });
+    }
+
+    /// For a request that has lost its place in the queue.
+    fn turn_out(&mut self, ticket: Ticket, waiter: W, pending: Pending, now: Moment) {
+        if pending
+            .visit
+            .candidate
+            .as_ref()
+            .is_some_and(|it| self.may_linger(it, &pending.claim, now))
+        {
+            self.lingering.insert(ticket, (waiter, pending));
+        } else {
+            pending.refund();
+            self.evicted.push((waiter, pending));
+        }
     }
 
     /// For a request that both stages have let through.
     pub(in crate::gate) fn release(&mut self, pending: Pending, now: Moment) -> Outcome {
         let Pending { mut visit, claim, receipt, rules } = pending;
         let Some(candidate) = &mut visit.candidate else { return Outcome::Admitted(visit) };
+        self.note_entry(candidate, now);
         if candidate.purpose == Purpose::Reload {
             let Assessment { rung, asked, follow_up, .. } = candidate.assessment;
-            self.reputations.note_page(&candidate.caller, now);
+            self.reputations.note_page(&candidate.caller, false, now);
             // One that no waiting page led to pays its limits, or it could use up places for free.
             if follow_up.is_some() || !self.is_overloaded() {
                 rules.refund(&receipt);
@@ -243,7 +266,11 @@ impl<W> Scheduler<W> {
         }
         self.sampler.refused += u64::from(candidate.example(self.state) == Some(Example::Flood));
         self.demand.refused_browsers += f64::from(lacks_room && rung == Rung::Renders);
-        let retry_after = self.time_until_room(candidate, now).max(sanction.unwrap_or_default());
+        let refusal = if lacks_room { self.turn_away(refusal, candidate, now) } else { refusal };
+        let retry_after = match refusal.place {
+            Some(place) => Duration::from_secs(place.reload_after.into()),
+            None => self.time_until_room(candidate, now).max(sanction.unwrap_or_default()),
+        };
         Refusal {
             retry_after: retry_after.max(refusal.retry_after),
             class,
@@ -285,20 +312,29 @@ impl<W> Scheduler<W> {
         }
         loop {
             self.tick(now);
-            let exit = self.evicted.pop().map(Ok).or_else(|| {
-                self.with_queue(now, |queue, conditions| queue.pop(conditions, now)).map(Err)
-            });
-            let (waiter, pending) = match exit {
-                None => return self.next_exit(now),
-                Some(Err(Exit::Released((waiter, pending)))) => {
-                    resume(waiter, pending.visit.client, self.release(pending, now));
-                    continue;
+            if let Some((waiter, pending)) = self.look_again(now) {
+                resume(waiter, pending.visit.client, self.release(pending, now));
+                continue;
+            }
+            let Some((waiter, pending)) = self.evicted.pop() else {
+                match self.with_queue(now, |queue, conditions| queue.pop(conditions, now)) {
+                    None => return self.next_exit(now),
+                    Some(Exit::Released((waiter, pending))) if self.has_filled(&pending) => {
+                        self.give_back(pending.claim.tokens, pending.claim.cost);
+                        if pending.claim.takes_slot {
+                            self.queue.free_slot(now);
+                        }
+                        pending.rules.refund(&pending.receipt);
+                        self.evicted.push((waiter, pending));
+                    }
+                    Some(Exit::Released((waiter, pending))) => {
+                        resume(waiter, pending.visit.client, self.release(pending, now));
+                    }
+                    Some(Exit::Expired(ticket, (waiter, pending))) => {
+                        self.turn_out(ticket, waiter, pending, now);
+                    }
                 }
-                Some(Err(Exit::Expired((waiter, pending)))) => {
-                    pending.refund();
-                    (waiter, pending)
-                }
-                Some(Ok(evicted)) => evicted,
+                continue;
             };
             let mut refusal = Refusal::new(Refuser::Queue, Duration::ZERO);
             if let Some(candidate) = &pending.visit.candidate {
@@ -317,13 +353,15 @@ impl<W> Scheduler<W> {
     }
 
     fn next_exit(&mut self, now: Moment) -> Option<Moment> {
-        let due = self.with_queue(now, |queue, conditions| queue.next_exit(conditions, now))?;
+        let due = self.with_queue(now, |queue, conditions| queue.next_exit(conditions, now));
+        let due = due.into_iter().chain(self.next_look()).min()?;
         let reload = Some(self.next_reload).filter(|at| *at > now);
         Some(self.capacity.next_change().into_iter().chain(reload).fold(due, Moment::min))
     }
 
     pub(in crate::gate) fn leave(&mut self, ticket: Ticket, now: Moment) -> Option<W> {
-        let (waiter, pending) = self.queue.waiting.remove(ticket)?;
+        let (waiter, pending) =
+            self.queue.waiting.remove(ticket).or_else(|| self.lingering.remove(&ticket))?;
         pending.refund();
         self.note_departure(&pending.visit, now);
         Some(waiter)

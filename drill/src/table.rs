@@ -4,35 +4,29 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Bound, Case, Figure, play};
-use crate::services::{Service, median};
-use crate::sim::PolicyError;
+use crate::figure::{Bound, Figure};
+use crate::services::median;
 
 /// The short runs that a line of the table names.
 const NAMED: usize = 4;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Comparison {
-    pub case: Case,
-    pub service: Service,
-    pub summary: String,
+    pub case: String,
+    pub seed: u64,
     pub direct: Vec<Figure>,
     pub weir: Vec<Figure>,
 }
 
-impl Comparison {
-    pub fn play(service: &Service, case: Case) -> Result<Self, PolicyError> {
-        let script = case.script(service);
-        let direct = script.figures(&play(&script, false)?);
-        let weir = script.figures(&play(&script, true)?);
-        Ok(Self { case, service: script.service, summary: script.summary, direct, weir })
-    }
+/// As the command line has it.
+pub(crate) fn name_of(case: &impl clap::ValueEnum) -> String {
+    case.to_possible_value().map(|it| it.get_name().into()).unwrap_or_default()
 }
 
 /// One figure of one case.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
-    pub case: Case,
+    pub case: String,
     pub figure: &'static str,
     pub bound: Bound,
     pub runs: usize,
@@ -50,10 +44,9 @@ impl Row {
         };
         let mut short = Vec::from_iter(runs.iter().filter(|run| run.weir[index].shortfall() > 0.0));
         short.sort_by(|a, b| b.weir[index].shortfall().total_cmp(&a.weir[index].shortfall()));
-        let named =
-            |run: &&Comparison| (run.service.seed, run.weir[index].value, run.direct[index].value);
+        let named = |run: &&Comparison| (run.seed, run.weir[index].value, run.direct[index].value);
         Self {
-            case: runs[0].case,
+            case: runs[0].case.clone(),
             figure: runs[0].weir[index].name,
             bound: runs[0].weir[index].bound,
             runs: runs.len(),
@@ -75,11 +68,12 @@ pub struct Table {
 
 impl Table {
     pub fn of(runs: &[Comparison]) -> Self {
-        let mut rows = Vec::new();
-        for case in Case::all() {
-            let runs = Vec::from_iter(runs.iter().filter(|run| run.case == *case));
-            let figures = runs.first().map_or(0, |run| run.weir.len());
-            rows.extend((0..figures).map(|index| Row::of(&runs, index)));
+        let mut rows = Vec::<Row>::new();
+        for Comparison { case, weir, .. } in runs {
+            if rows.iter().all(|row| row.case != *case) {
+                let runs = Vec::from_iter(runs.iter().filter(|run| run.case == *case));
+                rows.extend((0..weir.len()).map(|index| Row::of(&runs, index)));
+            }
         }
         Self { rows }
     }
@@ -102,9 +96,8 @@ impl fmt::Display for Table {
             "CASE", "FIGURE, AT THE MEDIAN"
         )?;
         for row @ Row { case, figure, bound, direct, weir, short, .. } in &self.rows {
-            let name = case.name();
             let percent = row.short_percent();
-            write!(f, "{name:19}{figure:30}{bound:>7} {direct:8.1} {weir:6.1} {percent:6.1}%")?;
+            write!(f, "{case:19}{figure:30}{bound:>7} {direct:8.1} {weir:6.1} {percent:6.1}%")?;
             for (seed, weir, direct) in short.iter().take(NAMED) {
                 write!(f, "  {seed}: {weir:.1}/{direct:.1}")?;
             }

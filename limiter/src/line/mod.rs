@@ -1,0 +1,236 @@
+//! The line for crowds: newcomers get in by order of arrival, as fast as those inside leave room.
+//!
+//! A visitor's cookie holds when they came. The [`Census`] gives the time that is now being served,
+//! and each visitor's place. The [`Door`] gives the pace. Each tier has a line of its own, and never
+//! goes ahead of a higher one's.
+
+mod census;
+mod door;
+
+use std::time::Duration;
+
+use self::census::Expected;
+pub use self::census::{Census, MAX_COHORTS, Waiters};
+use self::door::{CALLED, Door, LOWER_SHARE};
+pub(crate) use self::door::{Part, Room};
+use crate::Moment;
+use crate::class::{Crowding, Footing, Newcomer, Tier};
+use crate::limits::refusal::{PlaceInLine, Stub};
+use crate::plan::Stamp;
+use crate::table::Table;
+use crate::visitors::VISIT_LASTS;
+
+const MAX_USED_PLACES: usize = 1 << 16;
+/// The operator speaks once a second.
+const NEWS_HOLDS: Duration = Duration::from_secs(3);
+/// Seconds for which a place that was just used may still be shown by another tab of its visitor.
+const OTHER_TABS: f64 = 10.0;
+/// A page reloads after this share of its wait, within these seconds.
+const RELOAD_SHARE: f64 = 0.2;
+const RELOAD_AFTER: (f64, f64) = (1.0, 30.0);
+/// So few who wait are no line.
+const FEWEST: f64 = 8.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Call {
+    /// The line has no say, and the queue decides.
+    Open,
+    Turn,
+    Wait,
+}
+
+/// Whether those inside leave no room for a newcomer, whose tier has a line or has none.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fullness {
+    pub(crate) with_line: bool,
+    pub(crate) with_no_line: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Line {
+    expected: [Expected; Tier::ALL.len()],
+    door: Door,
+    /// When each name or solution had its turn.
+    used: Table<Moment>,
+    own: Census,
+    is_told: bool,
+    /// That of all pods, and until when it is believed.
+    heard: (Census, Moment),
+    /// The pods that share the visitors, where only this one's are counted.
+    pods: f64,
+    /// The highest tier that has a line.
+    top: Option<Tier>,
+    /// For that tier and each lower one: those who came by then are called.
+    serving: [Stamp; Tier::ALL.len()],
+    reviewed_at: Moment,
+}
+
+impl Line {
+    pub(crate) fn new(now: Moment) -> Self {
+        Self {
+            expected: Default::default(),
+            door: Door::default(),
+            used: Table::new(MAX_USED_PLACES),
+            own: Census::default(),
+            is_told: true,
+            heard: Default::default(),
+            pods: 1.0,
+            top: None,
+            serving: Default::default(),
+            reviewed_at: now,
+        }
+    }
+
+    pub(crate) fn top(&self) -> Option<Tier> {
+        self.top
+    }
+
+    /// The census in force, and how many visitors each one in it stands for.
+    fn census(&self, now: Moment) -> (&Census, f64) {
+        if now < self.heard.1 { (&self.heard.0, 1.0) } else { (&self.own, self.pods) }
+    }
+
+    pub(crate) fn hear(&mut self, census: Census, now: Moment) {
+        self.heard = (census, now + NEWS_HOLDS);
+        self.follow_census(now);
+    }
+
+    /// This pod's own, once after each review in which it or its peers had anyone waiting.
+    pub(crate) fn take_census(&mut self) -> Option<Census> {
+        let matters = !self.own.is_empty() || self.reviewed_at < self.heard.1;
+        (!std::mem::replace(&mut self.is_told, true) && matters).then(|| self.own.clone())
+    }
+
+    pub(crate) fn is_due(&self, now: Moment) -> bool {
+        now.unix_seconds() > self.reviewed_at.unix_seconds()
+    }
+
+    /// `is_full` while those inside leave no room.
+    pub(crate) fn review(&mut self, room: Room, is_full: bool, pods: u32, now: Moment) {
+        let elapsed = now.seconds_since(std::mem::replace(&mut self.reviewed_at, now)).max(1e-3);
+        self.door.review(room, self.top.map(|_| is_full), elapsed, now);
+        (self.pods, self.is_told) = (pods.max(1).into(), false);
+        self.own = Census {
+            tiers: self.expected.each_mut().map(|tier| tier.survey(elapsed, now)),
+            pace: self.door.pace(),
+            window: self.door.window(),
+        };
+        self.follow_census(now);
+    }
+
+    fn follow_census(&mut self, now: Moment) {
+        let (Census { tiers, window, .. }, _) = self.census(now);
+        let has_line = |tier: &Tier| tiers[*tier as usize].count() > (window / CALLED).max(FEWEST);
+        let top = Tier::ALL.into_iter().rev().find(has_line);
+        let (mut serving, mut latest) = (self.serving, Stamp::of(now));
+        for tier in Tier::ALL.into_iter().rev().filter(|tier| Some(*tier) <= top) {
+            let window = if Some(tier) == top { *window } else { window * LOWER_SHARE + 1.0 };
+            let own = tiers[tier as usize].time_of(window).unwrap_or(latest);
+            serving[tier as usize] = if own.seconds_since(latest) < 0.0 { own } else { latest };
+            if Some(tier) == top {
+                latest = own;
+            }
+        }
+        (self.top, self.serving) = (top, serving);
+    }
+
+    /// For a request that goes to the app and is part of a visit.
+    pub(crate) fn note_work(&mut self, part: Part, seconds: f64) {
+        self.door.note_work(part, seconds);
+    }
+
+    /// The work of a page and its assets, over the page's own.
+    pub(crate) fn with_assets(&self) -> f64 {
+        self.door.with_assets()
+    }
+
+    pub(crate) fn note_visitor(&mut self) {
+        self.door.note_visitor();
+    }
+
+    /// The seconds since it had its turn, if its visit would still last.
+    fn used(&self, key: Option<u64>, now: Moment) -> Option<f64> {
+        Some(now.seconds_since(*self.used.get(key?)?)).filter(|since| *since < VISIT_LASTS)
+    }
+
+    /// One solution earns one place.
+    fn tier(&self, who: &Newcomer, now: Moment) -> Tier {
+        if self.used(who.solution, now).is_some() { who.tier.min(Tier::Renders) } else { who.tier }
+    }
+
+    pub(crate) fn call(&mut self, footing: &Footing, is_full: Fullness, now: Moment) -> Call {
+        let who = match footing {
+            Footing::Beside(tier) if Some(*tier) <= self.top => return Call::Wait,
+            Footing::Outside(who) => who,
+            _ => return Call::Open,
+        };
+        let tier = self.tier(who, now);
+        self.expected[tier as usize].note_return(who.was_expected);
+        let Some(top) = self.top.filter(|top| tier <= *top) else {
+            // It passes a lower tier's line, but not the pace that the app can bear.
+            let is_paced = self.top.is_some_and(|top| top >= Tier::Renders);
+            let waits = is_full.with_no_line || is_paced && !self.door.borrow_turn(now);
+            return if tier > Tier::Calls && waits { Call::Wait } else { Call::Open };
+        };
+        let Some(came) = who.came else {
+            // A program that keeps no cookie has no way into the line, so only a flood of them is held.
+            let is_held =
+                tier > Tier::Calls || who.crowding == Crowding::Flood && top >= Tier::Renders;
+            return if is_held { Call::Wait } else { Call::Open };
+        };
+        let is_turn = self.serving[tier as usize].seconds_since(came) >= 0.0
+            && self.used(who.name, now).is_none()
+            && !is_full.with_line
+            && self.door.take_turn(tier < top, now);
+        if !is_turn {
+            return Call::Wait;
+        }
+        for key in [who.name, who.solution].into_iter().flatten() {
+            *self.used.entry(key, |at| VISIT_LASTS - now.seconds_since(*at)) = now;
+        }
+        Call::Turn
+    }
+
+    /// For a newcomer who is turned away: what their cookie is to say, and their place if there is a line.
+    pub(crate) fn turn_away(&mut self, who: &Newcomer, now: Moment) -> (Stub, Option<PlaceInLine>) {
+        match self.used(who.name, now) {
+            Some(..OTHER_TABS) => return (Stub::Untouched, None),
+            Some(_) => return (Stub::Anew, None),
+            None => {}
+        }
+        let (tier, came) = (self.tier(who, now), who.came.unwrap_or(Stamp::of(now)));
+        // A browser's first page is followed by a climb to its tier.
+        let place = self.place(tier, came, now).filter(|_| who.is_back || tier == Tier::Calls);
+        let is_counted = who.came.is_some() && (who.is_back || place.is_some());
+        let seconds = place.map_or(1, |place| place.reload_after);
+        if is_counted {
+            let due = now + Duration::from_secs(seconds.into());
+            self.expected[tier as usize].add(came, who.weight, due);
+        }
+        (Stub::Waits { expected_in: if is_counted { seconds } else { 0 } }, place)
+    }
+
+    fn place(&self, tier: Tier, came: Stamp, now: Moment) -> Option<PlaceInLine> {
+        let top = self.top.filter(|top| tier <= *top)?;
+        let (Census { tiers, pace, .. }, scale) = self.census(now);
+        let wait_in = |tier: Tier, pace: f64| {
+            let ahead = tiers[tier as usize].ahead_of(came);
+            (ahead, tiers[tier as usize].time_for(ahead, pace))
+        };
+        let (mut ahead, mut seconds) = wait_in(top, *pace);
+        if tier < top {
+            let own = wait_in(tier, pace * LOWER_SHARE);
+            (ahead, seconds) = (ahead + own.0, seconds.max(own.1));
+        }
+        Some(PlaceInLine {
+            number: ((ahead * scale).round() as u32).max(1),
+            seconds: (seconds.ceil() as u32).max(1),
+            reload_after: (RELOAD_SHARE * seconds).clamp(RELOAD_AFTER.0, RELOAD_AFTER.1) as u8,
+        })
+    }
+
+    /// That of one who came now, in the highest tier that has a line.
+    pub(crate) fn last_place(&self, now: Moment) -> Option<PlaceInLine> {
+        self.place(self.top?, Stamp::of(now), now)
+    }
+}

@@ -1,0 +1,119 @@
+//! Strangers' requests by kind: their route, and the kind of client that sends them.
+//!
+//! A flood is of few kinds, so the others can be let past it. A kind has a share of its own if calm
+//! times have shown it, or if it is heavy. The rest share one with their kind of client, and kinds
+//! of client that are new share one among them, so inventing kinds gains nothing.
+
+use crate::Moment;
+use crate::class::Crowding;
+use crate::fading::Fading;
+use crate::table::Table;
+
+const MAX_KINDS: usize = 1 << 12;
+/// In seconds. The second is on the calm clock.
+const MEMORY: f64 = 4.0;
+const CALM_MEMORY: f64 = 1800.0;
+/// So many recent requests are too few to crowd anyone out, whatever they cost.
+const FEW: f64 = 8.0;
+/// Of the pod: what any kind may ask for.
+const LEAST_SHARE: f64 = 0.25;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct KindKeys {
+    pub(crate) client: u64,
+    pub(crate) route: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Demand {
+    requests: Fading,
+    /// These two are in requests of the usual mix.
+    work: Fading,
+    calm_work: Fading,
+}
+
+/// What a request's kind asks for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct KindLoad {
+    pub(super) crowding: Crowding,
+    /// The same for its kind of client as a whole.
+    pub(super) client_crowding: Crowding,
+    /// Both together, as a share of the pod.
+    pub(super) share: f64,
+}
+
+#[derive(Debug)]
+pub(super) struct Kinds {
+    table: Table<Demand>,
+    /// Of all the kinds of client that have no share of their own.
+    rest: Demand,
+    calm_work: Fading,
+}
+
+impl Demand {
+    fn note(&mut self, work: f64, now: Moment) -> Self {
+        self.requests.add(1.0, MEMORY, now);
+        self.work.add(work, MEMORY, now);
+        *self
+    }
+
+    fn is_known(&self, calm: Moment) -> bool {
+        self.calm_work.sum(CALM_MEMORY, calm) > 1e-3
+    }
+}
+
+impl Kinds {
+    pub(super) fn new() -> Self {
+        Self { table: Table::new(MAX_KINDS), rest: Demand::default(), calm_work: Fading::default() }
+    }
+
+    fn entry(&mut self, key: u64, calm: Moment, now: Moment) -> &mut Demand {
+        self.table.entry(key.max(1), |it| {
+            it.requests.sum(MEMORY, now) + it.calm_work.sum(CALM_MEMORY, calm).min(FEW) - 1e-3
+        })
+    }
+
+    /// `calm` is the calm clock, and `work` is in requests of the usual mix.
+    pub(super) fn note_calm(&mut self, keys: KindKeys, work: f64, calm: Moment, now: Moment) {
+        self.calm_work.add(work, CALM_MEMORY, calm);
+        for key in [keys.client, keys.client ^ keys.route] {
+            self.entry(key, calm, now).calm_work.add(work, CALM_MEMORY, calm);
+        }
+    }
+
+    /// `pod_rate` is in requests of the usual mix a second.
+    pub(super) fn note(
+        &mut self,
+        keys: KindKeys,
+        (work, pod_rate): (f64, f64),
+        calm: Moment,
+        now: Moment,
+    ) -> KindLoad {
+        let all_calm = self.calm_work.sum(CALM_MEMORY, calm);
+        let share = |it: &Demand| it.work.sum(MEMORY, now) / MEMORY / pod_rate;
+        let crowding = |it: &Demand| match share(it) {
+            _ if it.requests.sum(MEMORY, now) <= FEW => Crowding::Light,
+            1.0.. => Crowding::Flood,
+            share if share <= LEAST_SHARE.max(it.calm_work.sum(CALM_MEMORY, calm) / all_calm) => {
+                Crowding::Light
+            }
+            _ => Crowding::Heavy,
+        };
+        let is_apart = |it: &Demand| it.is_known(calm) || crowding(it) != Crowding::Light;
+
+        let own = self.entry(keys.client ^ keys.route, calm, now).note(work, now);
+        let client = self.entry(keys.client, calm, now).note(work, now);
+        let counted = if is_apart(&own) {
+            own
+        } else if is_apart(&client) {
+            self.entry(!keys.client, calm, now).note(work, now)
+        } else {
+            self.rest.note(work, now)
+        };
+        KindLoad {
+            crowding: crowding(&counted),
+            client_crowding: crowding(&client),
+            share: share(&counted) + share(&client),
+        }
+    }
+}
