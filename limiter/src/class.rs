@@ -127,7 +127,7 @@ pub(crate) enum Crowding {
     /// No more than its share.
     Light,
     Heavy,
-    /// More than the whole pod can serve.
+    /// More than the whole pod can serve, or most of what strangers ask for.
     Flood,
 }
 

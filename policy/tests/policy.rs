@@ -155,6 +155,12 @@ fn a_rule_that_cannot_work_is_refused_with_its_field() {
         ("deny: ['list:']", "deny"),
         ("response: {corsOrigins: ['https://a.example/path']}", "corsOrigins"),
         ("response: {page: {helpUrl: 'javascript:alert(1)'}}", "helpUrl"),
+        ("response: {page: {languages: {de: {helpUrl: 'javascript:a'}}}}", "languages.de.helpUrl"),
+        ("response: {page: {languages: {german: {title: Bald}}}}", "languages"),
+        ("response: {page: {logo: 'https://shop.example/logo.png'}}", "logo"),
+        ("response: {page: {logo: 'data:image/png;base64,AA\");}'}}", "logo"),
+        ("response: {page: {color: 'red; }'}}", "color"),
+        ("response: {cookieDomain: 'shop.example; Secure'}", "cookieDomain"),
     ] {
         let error = compile(spec).unwrap_err();
         assert!(error.contains(field), "{spec}: {error}");

@@ -103,6 +103,7 @@ fn census(census: wire::Census) -> Census {
         tiers: std::array::from_fn(|_| tiers.next().unwrap_or_default()),
         pace: amount(census.pace),
         window: amount(census.window),
+        stretch: amount(census.stretch),
     }
 }
 
@@ -115,6 +116,7 @@ fn census_to_wire(census: &Census) -> wire::Census {
         tiers: census.tiers.iter().map(waiters).collect(),
         pace: census.pace,
         window: census.window,
+        stretch: census.stretch,
     }
 }
 

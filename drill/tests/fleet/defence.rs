@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use weir_drill::{Attack, Scenario, Schedule};
-use weir_limiter::fleet::{Ban, Briefing, Demand, News, Regular, Spend};
+use weir_limiter::fleet::{Ban, Briefing, Census, Demand, News, Regular, Spend, Waiters};
+use weir_limiter::plan::Stamp;
 use weir_limiter::{Class, Refuser, Report, Tag};
 use weir_protocol::FromSidecar;
 
@@ -128,6 +129,21 @@ fn one_pod_cannot_ban_the_regulars_of_the_others() {
     let lie =
         || vec![FromSidecar::News(News { bans: (0..20).map(ban).collect(), ..News::default() })];
     assert_eq!(served_beside_a_liar(banning(), lie), 100);
+}
+
+#[test]
+fn a_line_is_told_to_all_pods_only_if_most_of_them_have_one() {
+    for (tellers, has_line) in [(1, false), (3, true)] {
+        let mut world = World::new(4, json!({}));
+        let waiters = Waiters { cohorts: vec![(Stamp(0), 1e6)], ..Waiters::default() };
+        let tiers = [(); _].map(|()| waiters.clone());
+        let census = Some(Census { tiers, pace: 1.0, window: 1.0, stretch: 1.0 });
+        for pod in 1..=tellers {
+            world.say(pod, FromSidecar::News(News { census: census.clone(), ..News::default() }));
+        }
+        world.wait(1.5);
+        assert_eq!(world.pods[&0].gate.is_under_pressure(world.moment()), has_line, "{tellers}");
+    }
 }
 
 #[test]

@@ -34,7 +34,10 @@ fn in_harmless_events_it_costs_nothing() {
     for error in [0.5, 1.0, 2.0] {
         in_parallel(&cases(6, Event::is_harmless), |(service, event)| {
             let Trial { before, after, .. } = try_advice(service, *event, error);
-            assert!(after.is_none_or(|after| after >= before - 1.0), "{event:?} on {service:?}");
+            assert!(
+                after.is_none_or(|after| after >= before - 1.0),
+                "{before} to {after:?} with {error}: {event:?} on {service:?}"
+            );
         });
     }
 }

@@ -70,6 +70,8 @@ pub(crate) struct Setting {
     pub(crate) is_pushed: bool,
     /// Requests wait, or would if there were a queue to wait in.
     pub(crate) has_waiters: bool,
+    /// Newcomers wait in line, and are let in as fast as the app is thought to have room.
+    pub(crate) has_line: bool,
 }
 
 impl Setting {

@@ -46,6 +46,8 @@ pub(super) struct Route {
     load: f64,
     /// Its last call was of a flow that overloads the pod.
     pub(super) is_pushed: bool,
+    /// Its first call came when the usual routes had their prices.
+    pub(super) is_new: bool,
 }
 
 impl Route {

@@ -86,11 +86,16 @@ impl Routes {
         self.table.entry(key, worth).update(now)
     }
 
+    pub(super) fn section(&self, keys: RouteKeys) -> Option<&Route> {
+        self.table.get(keys.coarsest())
+    }
+
     pub(super) fn begin(
         &mut self,
         keys: RouteKeys,
         weight: f64,
         is_pushed: bool,
+        is_priced: bool,
         now: Moment,
     ) -> Entry {
         let guide = self.guide(keys);
@@ -105,6 +110,7 @@ impl Routes {
         }
         for key in keys.distinct() {
             let route = self.entry(key, now);
+            route.is_new |= is_priced && route.seen == 0;
             route.seen = route.seen.saturating_add(1);
             if weight > 0.0 {
                 route.begin_sample(weight);

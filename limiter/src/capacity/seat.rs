@@ -85,7 +85,8 @@ impl Capacity {
             self.moved_at = now;
         }
         let sampled = self.routes.route(keys).filter(|route| route.samples > 0.0);
-        let weight = self.seats.sample_weight(sampled.map(|route| route.answers));
+        let new_answers = self.routes.section(keys).filter(|it| it.is_new).map(|it| it.answers);
+        let weight = self.seats.sample_weight(sampled.map(|route| route.answers), new_answers);
         let weight = weight * sampled.map_or(1.0, |route| route.sample_weight());
         let is_dear = quote.eager.is_some_and(|eager| eager.factor > 1.0);
         let weight =
@@ -94,6 +95,7 @@ impl Capacity {
             keys,
             weight,
             quote.eager.is_some() && self.setting.is_overloaded,
+            self.seats.is_priced(),
             now,
         );
         self.seats.note_begin(quote.work_seconds(), self.routes.taken());

@@ -275,7 +275,7 @@ impl<W> Gate<W> {
             is_reserved,
         };
         candidate.need = candidate.need(request, is_contended);
-        if let Some(example) = candidate.example(scheduler.state) {
+        if let Some(example) = candidate.example(scheduler.state, scheduler.has_crawler(now)) {
             scheduler.sampler.offer(
                 example,
                 (request, !is_from_proxy),

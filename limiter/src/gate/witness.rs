@@ -6,7 +6,7 @@ use http::{HeaderName, StatusCode};
 use super::Gate;
 use super::verdict::Candidate;
 use crate::capacity::Kind;
-use crate::class::{Class, Footing, Lane, Need, Rung, Tenant};
+use crate::class::{Class, Footing, Lane, Need, Rung, Tenant, Tier};
 use crate::insight::{CallHarm, Example, Harm, Ledger, Samples};
 use crate::load::State;
 use crate::request::Request;
@@ -21,7 +21,17 @@ const IMPATIENT_SECONDS: f64 = 1.0;
 
 impl Candidate {
     fn is_user(&self) -> bool {
-        self.assessment.rung >= Rung::History && self.assessment.position.class <= Class::Known
+        let it = &self.assessment;
+        // A bot in a browser can solve the puzzle too.
+        let is_hurried = match it.footing {
+            Footing::Free => false,
+            Footing::Inside { is_paced } => !is_paced,
+            Footing::Beside(_) => true,
+            Footing::Outside(who) => who.tier < Tier::Solved,
+        };
+        it.rung >= Rung::History
+            && it.position.class <= Class::Known
+            && !(it.rung == Rung::Solved && is_hurried)
     }
 
     /// One costly page does not make it otherwise.
@@ -165,7 +175,8 @@ impl Candidate {
         }
     }
 
-    pub(super) fn example(&self, state: State) -> Option<Example> {
+    /// `has_crawler` if it takes more than a stylesheet to show a person.
+    pub(super) fn example(&self, state: State, has_crawler: bool) -> Option<Example> {
         let (it, is_user) = (&self.assessment, self.is_user());
         let shown = self.caller.token.map_or(Rung::Nothing, |(_, token)| token.rung);
         let is_page = self.purpose == Purpose::Page;
@@ -173,11 +184,12 @@ impl Candidate {
             (Purpose::Page | Purpose::Other, _) if state == State::Calm => {
                 Some(Example::Visitor { is_user, is_partial: false, is_page })
             }
-            (Purpose::Reload, _) => (it.rung == Rung::Renders
-                && self.is_patient()
-                && self.waits() == 1
-                && !self.is_doubted)
-                .then_some(Example::Newcomer { is_asset: false }),
+            (Purpose::Reload, _) => {
+                let is_persons =
+                    it.rung == Rung::Solved || it.rung == Rung::Renders && !has_crawler;
+                (is_persons && self.is_patient() && self.waits() == 1)
+                    .then_some(Example::Newcomer { is_asset: false })
+            }
             (Purpose::Page, None)
                 if it.rung == Rung::Solved && self.is_patient() && shown < Rung::Renders =>
             {
@@ -201,7 +213,7 @@ impl<W> Gate<W> {
     pub(super) fn note_reply(&self, refusal: &Refusal, reply: &Reply, now: Moment) {
         match (refusal.loss, &reply.page) {
             (_, Some(Page::Stylesheet)) if reply.cookie.is_some() => {
-                self.scheduler.lock().harm.note_rendering()
+                self.scheduler.lock().note_rendering(now)
             }
             // A program's quota is the policy's own will.
             (Some((Need::Call(..), _)), _) if matches!(refusal.by, Refuser::Limit(_)) => {}

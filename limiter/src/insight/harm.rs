@@ -12,6 +12,7 @@ use super::calls::CallLedger;
 use super::unsolved::Unsolved;
 use crate::Moment;
 use crate::class::{Need, Rung};
+use crate::load::State;
 use crate::table::Table;
 
 /// A page that takes longer, in seconds or in waiting pages, is lost on most people.
@@ -27,6 +28,9 @@ const MAX_BROKEN: usize = 1024;
 const PAGES_MEMORY: f64 = 8.0;
 /// Refused strangers that the share of browsers among them is taken from.
 const STRANGERS_MEMORY: f64 = 4096.0;
+/// Seconds of an overload in which strangers show what they are, and that a count waits for one.
+const SHOWN_AFTER: f64 = 5.0;
+const SETTLED_AFTER: f64 = 15.0;
 
 /// Pages are estimates, and so have fractions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -133,9 +137,13 @@ pub(crate) struct Ledger {
     page_time: f64,
     /// Seconds that pages have lately waited before they were refused.
     refusal_time: f64,
-    /// Strangers who were refused a page, and those of them who loaded the waiting page's stylesheet.
+    /// Strangers who were refused a page, and those of them who then showed themselves to be people.
     refused: f64,
-    rendered: f64,
+    people: f64,
+    /// Strangers' pages that were lost and are not counted yet, by rung, and since when.
+    unsettled: Option<([f64; 6], Moment)>,
+    /// When the pod was last seen with no overload.
+    relieved_at: Moment,
 }
 
 impl Default for Ledger {
@@ -149,7 +157,9 @@ impl Default for Ledger {
             page_time: 0.0,
             refusal_time: 0.0,
             refused: 0.0,
-            rendered: 0.0,
+            people: 0.0,
+            unsettled: None,
+            relieved_at: Moment::default(),
         }
     }
 }
@@ -163,15 +173,38 @@ impl Ledger {
 
     pub(crate) fn note_refused_stranger(&mut self) {
         let kept = if self.refused < STRANGERS_MEMORY { 1.0 } else { 0.5 };
-        (self.refused, self.rendered) = (kept * self.refused + 1.0, kept * self.rendered);
+        (self.refused, self.people) = (kept * self.refused + 1.0, kept * self.people);
     }
 
     pub(crate) fn note_refused_page(&mut self, waited: f64) {
         self.refusal_time += (waited - self.refusal_time) / PAGES_MEMORY;
     }
 
-    pub(crate) fn note_rendering(&mut self) {
-        self.rendered = (self.rendered + 1.0).min(self.refused);
+    pub(crate) fn note_person(&mut self) {
+        self.people = (self.people + 1.0).min(self.refused);
+    }
+
+    /// What counts as a sign of a person has changed.
+    pub(crate) fn forget_strangers(&mut self) {
+        (self.refused, self.people) = (0.0, 0.0);
+    }
+
+    /// Of strangers.
+    fn peoples_share(&self) -> f64 {
+        (self.people + 1.0) / (self.refused + 1.0)
+    }
+
+    /// Counts strangers' lost pages once refusals have shown how many of them are people's, or will not.
+    pub(crate) fn settle(&mut self, state: State, now: Moment) {
+        if state != State::Overloaded {
+            self.relieved_at = now;
+        }
+        let is_known = state == State::Calm || now.seconds_since(self.relieved_at) >= SHOWN_AFTER;
+        let is_due = |it: &mut (_, Moment)| is_known || now.seconds_since(it.1) >= SETTLED_AFTER;
+        if let Some((lost, _)) = self.unsettled.take_if(is_due) {
+            let share = self.peoples_share();
+            self.counts.iter_mut().zip(lost).for_each(|(it, lost)| it.broken += share * lost);
+        }
     }
 
     /// `took` is the seconds to the end of the response, and `None` if it failed or was abandoned.
@@ -191,7 +224,7 @@ impl Ledger {
         let is_good = took.is_some_and(|took| before + took + after <= PATIENCE);
         let (waits, pages) = match need {
             Need::Page(waits @ ..=MOST_WAITS) => (waits, 1.0),
-            Need::StrangersPage => (0, (self.rendered + 1.0) / (self.refused + 1.0)),
+            Need::StrangersPage => (0, self.peoples_share()),
             Need::Asset if !is_good => return self.lose_asset(rung, client, now),
             Need::Fetch | Need::Call(..) if took.is_none() => return,
             Need::Fetch => return self.counts[rung as usize].api_served += 1.0,
@@ -203,7 +236,12 @@ impl Ledger {
         };
         let Some(took) = took.filter(|_| is_good) else {
             self.note_broken(client, now);
-            return self.counts[rung as usize].broken += pages;
+            return match need {
+                Need::StrangersPage => {
+                    self.unsettled.get_or_insert((Default::default(), now)).0[rung as usize] += 1.0
+                }
+                _ => self.counts[rung as usize].broken += pages,
+            };
         };
         self.page_time += (before + took - self.page_time) / PAGES_MEMORY;
         let (outcomes, owed) = (&mut self.counts[rung as usize], &mut self.owed[rung as usize]);

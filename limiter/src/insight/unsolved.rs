@@ -17,10 +17,14 @@ pub(crate) struct Unsolved {
 }
 
 impl Unsolved {
-    /// For one that the line has let in, and for each later page of such a visitor.
-    pub(crate) fn note_page(&mut self, is_first: bool, now: Moment) {
-        let pages = if is_first { &mut self.first_pages } else { &mut self.later_pages };
-        pages.add(1.0, MEMORY, now);
+    /// For one that this pod's line has let in.
+    pub(crate) fn note_first_page(&mut self, now: Moment) {
+        self.first_pages.add(1.0, MEMORY, now);
+    }
+
+    /// Of such a visitor, who asks for as many on each of the other `pods`.
+    pub(crate) fn note_later_page(&mut self, pods: u32, now: Moment) {
+        self.later_pages.add(pods.into(), MEMORY, now);
     }
 
     pub(crate) fn are_people(&self, now: Moment) -> bool {

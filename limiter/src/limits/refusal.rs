@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::class::{Class, Need, Rung};
+use crate::plan::Stamp;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
@@ -49,8 +50,8 @@ impl PlaceInLine {
 /// What a refusal's cookie is to say of the line.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Stub {
-    /// It keeps its time of arrival, or gets one. See `Token::expected_in`.
-    Waits { expected_in: u8 },
+    /// It keeps its time of arrival, or gets one: `came`, or else the present. See `Token::expected_in`.
+    Waits { came: Option<Stamp>, expected_in: u8 },
     /// It has a visit that its cookie does not show yet.
     Entered,
     /// Its place has just been used. A cookie would overwrite the one that another tab got for it.
@@ -80,7 +81,7 @@ impl Refusal {
             allowance: None,
             route: None,
             place: None,
-            stub: Stub::Waits { expected_in: 0 },
+            stub: Stub::Waits { came: None, expected_in: 0 },
             needs_proof: false,
             rung: Rung::Nothing,
             is_pressed: false,

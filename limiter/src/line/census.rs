@@ -16,8 +16,16 @@ const COHORT_SHARE: f64 = 0.08;
 const MAX_COUNTS: usize = 1 << 13;
 /// A time of arrival is rounded up, to so many bits of its distance from the front.
 const PRECISION: u32 = 5;
+/// One pod is believed to have no more than so many times as many waiting as the median one.
+const MOST_OF_MEDIAN: f64 = 4.0;
 /// Seconds over which departures are counted.
 const MEMORY: f64 = 120.0;
+/// In a new line, chance outweighs departures. So each visitor is taken to have stayed so many seconds more.
+const STAYED: f64 = 20.0;
+/// Of those who wait, the share that is taken to have come back before it was due.
+const MOST_EARLY: f64 = 0.05;
+/// Seconds until a newcomer has climbed to their tier and is counted.
+const COUNTED_AFTER: f64 = 5.0;
 
 /// Those of one tier.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,6 +46,8 @@ pub struct Census {
     pub pace: f64,
     /// How many of the oldest are called at once.
     pub window: f64,
+    /// The factor by which more are called, while those who were do not come.
+    pub stretch: f64,
 }
 
 impl Waiters {
@@ -55,7 +65,20 @@ impl Waiters {
         found.map(|(at, _)| *at)
     }
 
-    pub(super) fn ahead_of(&self, came: Stamp) -> f64 {
+    /// The latest to come are not counted yet, so they are taken to be as many as those just before.
+    pub(super) fn expected_ahead_of(&self, came: Stamp, now: Stamp) -> f64 {
+        let counted = now.earlier_by(COUNTED_AFTER);
+        let uncounted = came.seconds_since(counted).max(0.0) / COUNTED_AFTER;
+        let [all, earlier] =
+            [counted, counted.earlier_by(COUNTED_AFTER)].map(|at| self.ahead_of(at));
+        self.ahead_of(came).max(if uncounted > 0.0 {
+            all + uncounted * (all - earlier)
+        } else {
+            0.0
+        })
+    }
+
+    fn ahead_of(&self, came: Stamp) -> f64 {
         let (mut ahead, mut before) = (0.0, None);
         for &(at, count) in &self.cohorts {
             if at.seconds_since(came) >= 0.0 {
@@ -69,7 +92,7 @@ impl Waiters {
 
     /// The seconds until so many have gone in at this `pace`, or have left.
     pub(super) fn time_for(&self, count: f64, pace: f64) -> f64 {
-        let (leaving, seconds) = (self.left / self.waited, count / pace);
+        let (leaving, seconds) = (self.left / (self.waited + STAYED * self.count()), count / pace);
         if leaving > 0.0 { (leaving * seconds).ln_1p() / leaving } else { seconds }
     }
 
@@ -100,15 +123,30 @@ impl Census {
         self.tiers.iter().all(|tier| tier.cohorts.is_empty())
     }
 
-    pub fn sum<'a>(pods: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut all = Self::default();
-        for pod in pods {
+    pub(super) fn count(&self) -> f64 {
+        self.tiers.iter().map(Waiters::count).sum()
+    }
+
+    /// For all of an app's pods, with `None` for one that has nobody waiting. Visitors come to all
+    /// alike, so no one pod can make a line for the others, or hold it up.
+    pub fn sum(pods: &[Option<&Self>]) -> Self {
+        let nth = |mut values: Vec<f64>, index: fn(usize) -> usize| {
+            values.sort_by(f64::total_cmp);
+            values.get(index(values.len())).copied().unwrap_or_default()
+        };
+        let counts = pods.iter().map(|pod| pod.map_or(0.0, Self::count)).collect();
+        let most = MOST_OF_MEDIAN * nth(counts, |len| len.saturating_sub(1) / 2);
+        let stretch = nth(pods.iter().flatten().map(|pod| pod.stretch).collect(), |len| len / 2);
+        let mut all = Self { stretch, ..Self::default() };
+        for pod in pods.iter().flatten().filter(|_| most > 0.0) {
+            let part = (most / pod.count()).min(1.0);
             all.pace += pod.pace;
             all.window += pod.window;
             for (all, own) in all.tiers.iter_mut().zip(&pod.tiers) {
-                all.cohorts.extend(&own.cohorts);
-                all.left += own.left;
-                all.waited += own.waited;
+                all.cohorts
+                    .extend(own.cohorts.iter().map(|(at, count)| (*at, count * part as f32)));
+                all.left += own.left * part;
+                all.waited += own.waited * part;
             }
         }
         all.tiers.iter_mut().for_each(Waiters::sort_and_merge);
@@ -154,8 +192,9 @@ impl Expected {
         // A visitor comes back before the end of their second, by half of one at the mean.
         let next = self.counts.range(..(now.unix_seconds() + 2, 0));
         let early: f64 = next.map(|(_, count)| f64::from(*count) / 2.0).sum();
-        let mut waiters = Waiters { cohorts, left: self.left + early, waited: self.waited };
+        let mut waiters = Waiters { cohorts, left: self.left, waited: self.waited };
         waiters.sort_and_merge();
+        waiters.left += early.min(MOST_EARLY * waiters.count());
         self.front = waiters.cohorts.first().map(|(at, _)| *at);
         self.left *= fade(elapsed, MEMORY);
         self.waited = self.waited * fade(elapsed, MEMORY) + waiters.count() * elapsed;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use self::census::Expected;
 pub use self::census::{Census, MAX_COHORTS, Waiters};
 use self::door::{CALLED, Door, LOWER_SHARE};
-pub(crate) use self::door::{Part, Room};
+pub(crate) use self::door::{Inside, Part, Room};
 use crate::Moment;
 use crate::class::{Crowding, Footing, Newcomer, Tier};
 use crate::limits::refusal::{PlaceInLine, Stub};
@@ -44,6 +44,8 @@ pub(crate) enum Call {
 pub(crate) struct Fullness {
     pub(crate) with_line: bool,
     pub(crate) with_no_line: bool,
+    /// It is so with hurried visitors counted too. They may be bots, so they only slow the line.
+    pub(crate) is_tight: bool,
 }
 
 #[derive(Debug)]
@@ -85,9 +87,15 @@ impl Line {
         self.top
     }
 
+    /// There is a line, or visitors come so fast that there has to be one.
+    pub(crate) fn is_needed(&self) -> bool {
+        self.top.is_some() || self.door.is_outrun()
+    }
+
     /// The census in force, and how many visitors each one in it stands for.
     fn census(&self, now: Moment) -> (&Census, f64) {
-        if now < self.heard.1 { (&self.heard.0, 1.0) } else { (&self.own, self.pods) }
+        let is_heard = now < self.heard.1 && self.heard.0.count() > self.own.count() / 2.0;
+        if is_heard { (&self.heard.0, 1.0) } else { (&self.own, self.pods) }
     }
 
     pub(crate) fn hear(&mut self, census: Census, now: Moment) {
@@ -105,26 +113,27 @@ impl Line {
         now.unix_seconds() > self.reviewed_at.unix_seconds()
     }
 
-    /// `is_full` while those inside leave no room.
-    pub(crate) fn review(&mut self, room: Room, is_full: bool, pods: u32, now: Moment) {
+    pub(crate) fn review(&mut self, room: Room, inside: Inside, pods: u32, now: Moment) {
         let elapsed = now.seconds_since(std::mem::replace(&mut self.reviewed_at, now)).max(1e-3);
-        self.door.review(room, self.top.map(|_| is_full), elapsed, now);
+        self.door.review(room, self.top.map(|_| inside), elapsed, now);
         (self.pods, self.is_told) = (pods.max(1).into(), false);
         self.own = Census {
             tiers: self.expected.each_mut().map(|tier| tier.survey(elapsed, now)),
             pace: self.door.pace(),
             window: self.door.window(),
+            stretch: self.door.stretch,
         };
         self.follow_census(now);
     }
 
     fn follow_census(&mut self, now: Moment) {
-        let (Census { tiers, window, .. }, _) = self.census(now);
+        let (Census { tiers, window, stretch, .. }, _) = self.census(now);
+        let window = window * stretch.max(1.0);
         let has_line = |tier: &Tier| tiers[*tier as usize].count() > (window / CALLED).max(FEWEST);
         let top = Tier::ALL.into_iter().rev().find(has_line);
         let (mut serving, mut latest) = (self.serving, Stamp::of(now));
         for tier in Tier::ALL.into_iter().rev().filter(|tier| Some(*tier) <= top) {
-            let window = if Some(tier) == top { *window } else { window * LOWER_SHARE + 1.0 };
+            let window = if Some(tier) == top { window } else { window * LOWER_SHARE + 1.0 };
             let own = tiers[tier as usize].time_of(window).unwrap_or(latest);
             serving[tier as usize] = if own.seconds_since(latest) < 0.0 { own } else { latest };
             if Some(tier) == top {
@@ -135,8 +144,8 @@ impl Line {
     }
 
     /// For a request that goes to the app and is part of a visit.
-    pub(crate) fn note_work(&mut self, part: Part, seconds: f64) {
-        self.door.note_work(part, seconds);
+    pub(crate) fn note_work(&mut self, part: Part, is_hurried: bool, seconds: f64) {
+        self.door.note_work(part, is_hurried, seconds);
     }
 
     /// The work of a page and its assets, over the page's own.
@@ -148,9 +157,18 @@ impl Line {
         self.door.note_visitor();
     }
 
+    pub(crate) fn note_arrival(&mut self) {
+        self.door.note_arrival();
+    }
+
     /// The seconds since it had its turn, if its visit would still last.
     fn used(&self, key: Option<u64>, now: Moment) -> Option<f64> {
         Some(now.seconds_since(*self.used.get(key?)?)).filter(|since| *since < VISIT_LASTS)
+    }
+
+    /// Whether it is a visitor whom this pod's line has let in.
+    pub(crate) fn has_let_in(&self, name: Option<u64>, now: Moment) -> bool {
+        self.used(name, now).is_some()
     }
 
     /// One solution earns one place.
@@ -169,7 +187,8 @@ impl Line {
         let Some(top) = self.top.filter(|top| tier <= *top) else {
             // It passes a lower tier's line, but not the pace that the app can bear.
             let is_paced = self.top.is_some_and(|top| top >= Tier::Renders);
-            let waits = is_full.with_no_line || is_paced && !self.door.borrow_turn(now);
+            let waits = is_full.with_no_line
+                || self.top.is_some() && !self.door.borrow_turn(now) && is_paced;
             return if tier > Tier::Calls && waits { Call::Wait } else { Call::Open };
         };
         let Some(came) = who.came else {
@@ -178,10 +197,13 @@ impl Line {
                 tier > Tier::Calls || who.crowding == Crowding::Flood && top >= Tier::Renders;
             return if is_held { Call::Wait } else { Call::Open };
         };
+        if is_full.with_line {
+            self.door.close(now);
+        }
         let is_turn = self.serving[tier as usize].seconds_since(came) >= 0.0
             && self.used(who.name, now).is_none()
             && !is_full.with_line
-            && self.door.take_turn(tier < top, now);
+            && self.door.take_turn(tier < top, is_full.is_tight, now);
         if !is_turn {
             return Call::Wait;
         }
@@ -192,13 +214,18 @@ impl Line {
     }
 
     /// For a newcomer who is turned away: what their cookie is to say, and their place if there is a line.
-    pub(crate) fn turn_away(&mut self, who: &Newcomer, now: Moment) -> (Stub, Option<PlaceInLine>) {
+    pub(crate) fn turn_away(
+        &mut self,
+        who: &Newcomer,
+        arrived: Moment,
+        now: Moment,
+    ) -> (Stub, Option<PlaceInLine>) {
         match self.used(who.name, now) {
             Some(..OTHER_TABS) => return (Stub::Untouched, None),
             Some(_) => return (Stub::Anew, None),
             None => {}
         }
-        let (tier, came) = (self.tier(who, now), who.came.unwrap_or(Stamp::of(now)));
+        let (tier, came) = (self.tier(who, now), who.came.unwrap_or(Stamp::of(arrived)));
         // A browser's first page is followed by a climb to its tier.
         let place = self.place(tier, came, now).filter(|_| who.is_back || tier == Tier::Calls);
         let is_counted = who.came.is_some() && (who.is_back || place.is_some());
@@ -207,14 +234,14 @@ impl Line {
             let due = now + Duration::from_secs(seconds.into());
             self.expected[tier as usize].add(came, who.weight, due);
         }
-        (Stub::Waits { expected_in: if is_counted { seconds } else { 0 } }, place)
+        (Stub::Waits { came: Some(came), expected_in: if is_counted { seconds } else { 0 } }, place)
     }
 
     fn place(&self, tier: Tier, came: Stamp, now: Moment) -> Option<PlaceInLine> {
         let top = self.top.filter(|top| tier <= *top)?;
         let (Census { tiers, pace, .. }, scale) = self.census(now);
         let wait_in = |tier: Tier, pace: f64| {
-            let ahead = tiers[tier as usize].ahead_of(came);
+            let ahead = tiers[tier as usize].expected_ahead_of(came, Stamp::of(now));
             (ahead, tiers[tier as usize].time_for(ahead, pace))
         };
         let (mut ahead, mut seconds) = wait_in(top, *pace);
@@ -222,10 +249,12 @@ impl Line {
             let own = wait_in(tier, pace * LOWER_SHARE);
             (ahead, seconds) = (ahead + own.0, seconds.max(own.1));
         }
+        let is_called = tier == top && self.serving[tier as usize].seconds_since(came) >= 0.0;
+        let longest = if is_called { CALLED } else { RELOAD_AFTER.1 };
         Some(PlaceInLine {
             number: ((ahead * scale).round() as u32).max(1),
             seconds: (seconds.ceil() as u32).max(1),
-            reload_after: (RELOAD_SHARE * seconds).clamp(RELOAD_AFTER.0, RELOAD_AFTER.1) as u8,
+            reload_after: (RELOAD_SHARE * seconds).clamp(RELOAD_AFTER.0, longest) as u8,
         })
     }
 

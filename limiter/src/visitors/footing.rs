@@ -6,6 +6,7 @@ use super::kinds::KindLoad;
 use super::reputation::{Arrival, FollowUp, Purpose};
 use crate::capacity::{Kind, Quote};
 use crate::class::{Class, Crowding, Footing, Lane, Newcomer, Rung, Tier};
+use crate::plan::Priority;
 
 /// A visit's allowance. Its forms get twice that, so that one who has hurried can still finish.
 pub(super) const VISIT_PAGES: f64 = 12.0;
@@ -26,6 +27,7 @@ pub(super) struct Facts<'a> {
     /// Its history or its solution makes it known.
     pub(super) is_known: bool,
     pub(super) is_new: bool,
+    pub(super) priority: Priority,
     pub(super) demand: f64,
     pub(super) follow_up: Option<FollowUp>,
     /// By a page that was let in, and by anything that its address was let in for.
@@ -44,6 +46,10 @@ impl Facts<'_> {
         let is_allowed = is_allowed(arrival, demand);
         let is_paced = !self.is_over(HURRIED_VISITOR);
         let footing = match self.has_visit {
+            // It has waited in a lower tier, and goes before no other visitor.
+            true if self.follow_up == Some(FollowUp::Redirect(true)) && self.is_like_crawler() => {
+                return (class, Lane::Cookie, Footing::Inside { is_paced: false });
+            }
             true if rung >= Rung::Renders && is_allowed => {
                 return (class, Lane::Visit, Footing::Inside { is_paced });
             }
@@ -69,7 +75,12 @@ impl Facts<'_> {
     }
 
     fn lane(&self) -> Lane {
-        let is_light = self.kind.is_some_and(|kind| kind.crowding == Crowding::Light);
+        // A lane of its own would put it ahead of those whom the policy prefers.
+        let by_kind = self.priority != Priority::Low
+            && (self.arrival.is_anonymous || is_allowed(self.arrival, self.demand));
+        let crowding = self.kind.filter(|_| by_kind).map(|kind| kind.crowding);
+        let [is_light, is_heavy] =
+            [Crowding::Light, Crowding::Heavy].map(|it| crowding == Some(it));
         match (self.rung, self.arrival.purpose) {
             (Rung::Solved, _) if self.is_known => Lane::Solved,
             (Rung::History, _) => Lane::Paced,
@@ -78,7 +89,7 @@ impl Facts<'_> {
             }
             (Rung::Nothing, _) if is_light => Lane::LightPage,
             (Rung::Nothing, Purpose::Other) if self.quote.kind == Kind::Cheap => Lane::Cheap,
-            (Rung::Nothing, Purpose::Other) if !self.is_new => Lane::Program,
+            (Rung::Nothing, Purpose::Other) if !self.is_new || is_heavy => Lane::Program,
             (Rung::Nothing, _) if self.is_new => Lane::New,
             (Rung::Nothing, _) => Lane::Returning,
             (Rung::Cookie, _) => Lane::Cookie,
@@ -92,11 +103,15 @@ impl Facts<'_> {
     }
 
     /// Where nothing else tells browsers apart, those that want a costly page are the likelier to be crawlers.
+    fn is_like_crawler(&self) -> bool {
+        matches!(self.quote.kind, Kind::Costly | Kind::Long) && self.rung < Rung::Solved
+    }
+
     fn newcomers_tier(&self) -> Tier {
-        match self.quote.kind {
-            Kind::Costly | Kind::Long if self.rung < Rung::Solved => Tier::Cookie,
-            _ if self.is_over(HURRIED_NEWCOMER) => Tier::of(self.rung).lower(),
-            _ => Tier::of(self.rung),
+        match Tier::of(self.rung) {
+            _ if self.is_like_crawler() => Tier::Cookie,
+            tier if self.is_over(HURRIED_NEWCOMER) => tier.lower(),
+            tier => tier,
         }
     }
 

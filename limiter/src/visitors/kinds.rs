@@ -15,7 +15,7 @@ const MEMORY: f64 = 4.0;
 const CALM_MEMORY: f64 = 1800.0;
 /// So many recent requests are too few to crowd anyone out, whatever they cost.
 const FEW: f64 = 8.0;
-/// Of the pod: what any kind may ask for.
+/// Of the pod: what any kind of client may ask for, and new kinds together.
 const LEAST_SHARE: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +47,8 @@ pub(super) struct Kinds {
     table: Table<Demand>,
     /// Of all the kinds of client that have no share of their own.
     rest: Demand,
+    /// Of all whose address has no history.
+    requests: Fading,
     calm_work: Fading,
 }
 
@@ -64,7 +66,13 @@ impl Demand {
 
 impl Kinds {
     pub(super) fn new() -> Self {
-        Self { table: Table::new(MAX_KINDS), rest: Demand::default(), calm_work: Fading::default() }
+        let (rest, requests, calm_work) = Default::default();
+        Self { table: Table::new(MAX_KINDS), rest, requests, calm_work }
+    }
+
+    /// For every such request that comes while the pod is contended.
+    pub(super) fn note_any(&mut self, now: Moment) {
+        self.requests.add(1.0, MEMORY, now);
     }
 
     fn entry(&mut self, key: u64, calm: Moment, now: Moment) -> &mut Demand {
@@ -91,28 +99,34 @@ impl Kinds {
     ) -> KindLoad {
         let all_calm = self.calm_work.sum(CALM_MEMORY, calm);
         let share = |it: &Demand| it.work.sum(MEMORY, now) / MEMORY / pod_rate;
-        let crowding = |it: &Demand| match share(it) {
-            _ if it.requests.sum(MEMORY, now) <= FEW => Crowding::Light,
-            1.0.. => Crowding::Flood,
-            share if share <= LEAST_SHARE.max(it.calm_work.sum(CALM_MEMORY, calm) / all_calm) => {
-                Crowding::Light
+        let all = self.requests.sum(MEMORY, now);
+        let crowding = |it: &Demand, least: f64| {
+            let requests = it.requests.sum(MEMORY, now);
+            let most = least.max(it.calm_work.sum(CALM_MEMORY, calm) / all_calm);
+            match share(it) {
+                _ if requests > all / 2.0 => Crowding::Flood,
+                share if share <= most || requests <= FEW => Crowding::Light,
+                1.0.. => Crowding::Flood,
+                _ => Crowding::Heavy,
             }
-            _ => Crowding::Heavy,
         };
-        let is_apart = |it: &Demand| it.is_known(calm) || crowding(it) != Crowding::Light;
+        let is_apart =
+            |it: &Demand| it.is_known(calm) || crowding(it, LEAST_SHARE) != Crowding::Light;
 
         let own = self.entry(keys.client ^ keys.route, calm, now).note(work, now);
         let client = self.entry(keys.client, calm, now).note(work, now);
-        let counted = if is_apart(&own) {
-            own
+        let client_crowding = crowding(&client, LEAST_SHARE);
+        let (counted, least) = if is_apart(&own) {
+            // Or a flood would have that share on each of the app's routes.
+            (own, if client_crowding == Crowding::Light { LEAST_SHARE } else { 0.0 })
         } else if is_apart(&client) {
-            self.entry(!keys.client, calm, now).note(work, now)
+            (self.entry(!keys.client, calm, now).note(work, now), LEAST_SHARE)
         } else {
-            self.rest.note(work, now)
+            (self.rest.note(work, now), LEAST_SHARE)
         };
         KindLoad {
-            crowding: crowding(&counted),
-            client_crowding: crowding(&client),
+            crowding: crowding(&counted, least),
+            client_crowding,
             share: share(&counted) + share(&client),
         }
     }

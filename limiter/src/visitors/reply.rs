@@ -158,7 +158,9 @@ impl Callers {
         let token = Token { asked: refusal.asked, ..self.reissue(old, now) };
         let came = old.and_then(|old| old.came).or(Some(token.issued));
         match refusal.stub {
-            Stub::Waits { expected_in } => Some(Token { came, expected_in, ..token }),
+            Stub::Waits { came: told, expected_in } => {
+                Some(Token { came: told.or(came), expected_in, ..token })
+            }
             Stub::Anew => Some(Token { came, ..token }),
             Stub::Entered => Some(Token { page_at: Some(token.issued), ..token }),
             Stub::Untouched => None,
@@ -190,7 +192,7 @@ impl Callers {
         if !(is_page && has_short_query(head) && terms.may_reload) {
             let is_due = old.is_none() && refusal.rung < Rung::Solved
                 || old.is_some_and(|old| old.came.is_none() && refusal.place.is_some())
-                || refusal.stub != Stub::Waits { expected_in: 0 };
+                || !matches!(refusal.stub, Stub::Waits { expected_in: 0, .. });
             let cookie = token.filter(|_| is_due).map(|token| self.set(token, terms.scope));
             return Reply { page: Page::still(head), cookie };
         }

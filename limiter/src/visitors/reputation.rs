@@ -288,9 +288,15 @@ impl Reputations {
         let seniority = past.filter(|_| is_in_line).map_or(1.0, |past| past.age.sqrt());
         let of_key = key.filter(|key| !key.is_in_line).map_or(0.0, |key| key.excess);
         let excess = (asked.max(pages) / pace.burst / seniority).max(of_key);
+        if !self.is_calm && past.is_none() {
+            self.kinds.note_any(now);
+        }
         let is_stranger = past.is_none() && !has_visit && caller.rung < Rung::Solved;
+        // A kind that is held back for a price from few answers would never get a better one.
+        let is_rough = quote.is_rough || quote.is_guess();
+        let work = quote.requests / if is_rough { quote.pages.max(1.0) } else { 1.0 };
         let kind = (is_stranger && follow_up.is_none())
-            .then(|| self.note_kind(&arrival, (quote.requests, rate), now))
+            .then(|| self.note_kind(&arrival, (work, rate), now))
             .flatten();
         let demand = match rung {
             _ if is_regular || rung == Rung::Verified => excess,
@@ -298,7 +304,9 @@ impl Reputations {
             Rung::History if is_in_line => asked,
             // Its name has earned this, whoever else shares its address.
             Rung::History => by_name,
-            Rung::Cookie | Rung::Renders if has_visit => by_name,
+            Rung::Renders if has_visit => by_name,
+            // A page can climb a rung instead.
+            Rung::Cookie if has_visit && !arrival.can_wait => by_name,
             _ => asked.max(by_name),
         };
         // A history spares it the line. It may have begun something too.
@@ -323,6 +331,7 @@ impl Reputations {
                 rung,
                 is_known: rung == Rung::History || is_proven,
                 is_new,
+                priority,
                 demand,
                 follow_up,
                 has_visit: has_visit || has_quiet_visit && arrival.can_wait,
@@ -332,7 +341,10 @@ impl Reputations {
             }
             .place(),
         };
-        if lane == Lane::LightCall && is_overloaded && !arrival.is_anonymous {
+        let is_uncrowded = kind.is_some_and(|kind| kind.client_crowding == Crowding::Light);
+        // A flood of programs would gain visits on its rarer routes. An app's view has no other way.
+        let is_first_call = lane == Lane::LightCall && (is_uncrowded || arrival.is_browser);
+        if is_first_call && is_overloaded && !arrival.is_anonymous {
             self.begin_visit(caller.client, now);
         }
         let is_cheap = matches!(quote.kind, Kind::Cheap | Kind::Unseen);
@@ -382,7 +394,7 @@ impl Reputations {
             footing,
             follow_up,
             has_quiet_visit: has_quiet_visit && !has_visit,
-            is_uncrowded: kind.is_some_and(|kind| kind.client_crowding == Crowding::Light),
+            is_uncrowded,
             is_first_asset,
             is_usual,
             asked,

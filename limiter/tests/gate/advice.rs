@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use weir_control::{Advisor, Topic};
 use weir_limiter::fleet::Demand;
-use weir_limiter::plan::{Dimension, Feedback, Pacing};
+use weir_limiter::plan::{Challenge, Dimension, Feedback, Pacing, When};
 use weir_limiter::{LimitReport, Plan, Report};
 
 use crate::rig::{Rig, Sent, address, head, limit, limits, queue, seconds, tokens};
@@ -14,6 +14,7 @@ fn plan() -> Plan {
         token_bucket: tokens(90.0, 200.0).token_bucket,
         limits: vec![limit("per-ip", &[Dimension::Ip], 10.0, 1.0)],
         feedback: Feedback { latency_above: Some(seconds(0.25)), ..Feedback::default() },
+        challenge: Challenge { when: Some(When::Never), ..Challenge::default() },
         ..queue(85.0, 0.2, Pacing::Elastic)
     }
 }

@@ -9,7 +9,7 @@ use weir_limiter::caller::{Page, Secrets, solve};
 use weir_limiter::plan::{
     self, Challenge, Dimension, Jwt, Limit, Match, Membership, Session, Tier, When,
 };
-use weir_limiter::{Class, Plan, Refuser, Tuning};
+use weir_limiter::{Answer, Class, Plan, Refuser, Tuning, Verdict};
 
 use crate::rig::*;
 
@@ -224,6 +224,27 @@ fn a_solution_is_good_on_every_pod_for_its_browser_at_any_address_until_it_expir
     assert!(is_challenged(showing(&mut other_policy, &PASS, "Firefox", 1)));
     rig.wait(seconds(60.0));
     assert!(is_challenged(showing(&mut rig, &PASS, "Firefox", 1)));
+}
+
+#[test]
+fn use_renews_a_solution_on_answers_that_no_shared_cache_may_store() {
+    let renewed = |after: f64, pass: &str, caching: &str| {
+        let (rig, now) = (challenged(), START + seconds(after));
+        let request =
+            head("/", &[("user-agent", "Firefox"), ("cookie", &format!("weir-pass={pass}"))]);
+        let Verdict::Admitted(visit) = rig.gate.admit(&request, address(1), now, || now) else {
+            panic!("refused after {after} s")
+        };
+        let headers = &head("/", &[("cache-control", caching)]).headers;
+        let cookie = rig.gate.cookie(&visit, Answer { status: http::StatusCode::OK, headers }, now);
+        cookie.map(|cookie| cookie.value.to_string())
+    };
+    assert_eq!(renewed(10.0, &PASS, "private"), None);
+    assert_eq!(renewed(40.0, &PASS, "public, max-age=60"), None);
+    let mut pass = PASS.clone();
+    for after in [40.0, 80.0, 120.0, 160.0] {
+        pass = renewed(after, &pass, "private").unwrap();
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use http::request::Parts;
 use weir_limiter::Tuning;
 
 use crate::rig::*;
-use crate::site::Site;
+use crate::site::{Site, page};
 
 const ROUTES: &str = "routes: [\
     {name: engines, match: {sources: ['list:engine'], headersRegex: {User-Agent: Googlebot}}, reserve: 5%}, \
@@ -12,11 +12,17 @@ const ROUTES: &str = "routes: [\
 
 /// Of 100 requests a second that the app can take. Each sender has a new address for each request.
 fn served(spec: &str, senders: &[(&Parts, u32, usize)]) -> Vec<usize> {
+    served_beside(&page("/", ""), spec, senders)
+}
+
+fn served_beside(flood: &Parts, spec: &str, senders: &[(&Parts, u32, usize)]) -> Vec<usize> {
     let plan = |spec| {
         policy(&format!("capacity: {{perPod: 100/s}}, {spec}"), &list("engine", "11.0.1.0/24"))
     };
     let (mut site, mut sent) = (Site::flooded(plan(ROUTES), 1), vec![Vec::new(); senders.len()]);
     site.gate.install(plan(spec).into(), Tuning::NONE, site.now).unwrap();
+    site.bot = flood.clone();
+    site.wait(1.0);
     for tick in 0..1000 {
         for ((head, network, each_second), sent) in senders.iter().zip(&mut sent) {
             if tick % (40 / each_second) == 0 {
@@ -36,8 +42,10 @@ fn a_reserve_keeps_its_share_in_a_flood_and_a_borrowed_name_gets_none_of_it() {
     let unnamed = head("/", &[("user-agent", "Otherbot/2.1")]);
     for (challenge, most) in [("Never", 15), ("UnderPressure", 15), ("Always", 0)] {
         let spec = format!("challenge: {{when: {challenge}}}, {ROUTES}");
-        let [served, control] = [&engine, &unnamed]
-            .map(|stranger| served(&spec, &[(&engine, 1, 4), (&hook, 2, 4), (stranger, 3, 4)]));
+        // The stranger is one of the flood, since any other kind has a share of its own.
+        let [served, control] = [&engine, &unnamed].map(|stranger| {
+            served_beside(stranger, &spec, &[(&engine, 1, 4), (&hook, 2, 4), (stranger, 3, 4)])
+        });
         assert!(
             served[0] >= 99 && served[1] >= 99 && served[2] <= most,
             "{challenge}: {served:?} of 100"
@@ -62,6 +70,7 @@ fn errands_pass_a_challenge_within_an_allowance() {
         (head("/robots.txt", &[]), 2, 20),
         (head("/.well-known/acme-challenge/x", &[]), 2, 20),
         (head("OPTIONS /api", &preflight), 2, 20),
+        (head("/site.webmanifest", &[]), 2, 20),
         (head("/healthz", &[]), 1, 20),
         (head("/healthz", &[("user-agent", "ELB-HealthChecker/2.0")]), 2, 20),
         (head("/healthz", &[("x-forwarded-for", "11.0.0.2")]), 1, 0),
@@ -84,11 +93,15 @@ fn a_health_check_is_served_throughout_a_flood() {
 
 #[test]
 fn errands_keep_to_their_share_where_no_route_has_a_reserve() {
-    let errand = head("/.well-known/x", &[]);
-    let senders = [5, 6, 7, 8].map(|network| (&errand, network, 10));
-    let [with, without] =
-        [ROUTES, "routes: []"].map(|spec| served(spec, &senders).iter().sum::<usize>());
-    assert!(with < 100 && without < 100, "{without} and {with} of 1000");
+    // What they get beyond the share that any kind of stranger has.
+    let [with, without] = [ROUTES, "routes: []"].map(|spec| {
+        let [errands, others] = ["/.well-known/x", "/unknown/x"].map(|path| {
+            let request = head(path, &[]);
+            served(spec, &[5, 6, 7, 8].map(|network| (&request, network, 20))).iter().sum::<usize>()
+        });
+        errands.saturating_sub(others)
+    });
+    assert!(with < 100 && without < 100, "{without} and {with} of 2000");
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod feedback;
 mod hangs;
 mod inputs;
 mod limits;
+mod line;
 mod machines;
 mod programs;
 mod properties;

@@ -8,7 +8,7 @@ use http::{HeaderMap, StatusCode};
 use weir_limiter::caller::{Page, Reply, SIGNING_KEY, Secrets, SetCookie};
 use weir_limiter::plan::{Derived, Pacing};
 use weir_limiter::{
-    Answer, Class, Ending, Gate, Moment, Outcome, Plan, Seed, Ticket, Verdict, Visit,
+    Answer, Class, Ending, Gate, Moment, Outcome, PlaceInLine, Plan, Seed, Ticket, Verdict, Visit,
 };
 
 use crate::rig::{START, address, head, queue, seconds, tokens};
@@ -70,10 +70,14 @@ pub(crate) struct Site {
     pub(crate) now: Moment,
     /// Pages a second, each from a new address.
     pub(crate) flood: f64,
+    /// What the flood asks for.
+    pub(crate) bot: Parts,
     /// The seconds that a page takes. An asset takes a fifteenth of that.
     pub(crate) page_time: f64,
     pub(crate) response: HeaderMap,
     pub(crate) got: Vec<Option<Got>>,
+    /// Those that refusals have told of, by the index in `got`.
+    pub(crate) places: BTreeMap<usize, PlaceInLine>,
     pub(crate) was_pressed: bool,
     asked: Vec<(Parts, u32)>,
     /// When each is next free.
@@ -95,9 +99,11 @@ impl Site {
             gate,
             now,
             flood,
+            bot: page("/", ""),
             page_time,
             response,
             got,
+            places: BTreeMap::new(),
             was_pressed,
             asked,
             workers,
@@ -152,6 +158,7 @@ impl Site {
         match outcome {
             Outcome::Refused(refusal) => {
                 let reply = self.gate.reply(&refusal, head, address(*client), self.now);
+                self.places.extend(refusal.place.map(|place| (index, place)));
                 self.got[index] = Some(Got::Refused(reply));
             }
             Outcome::Admitted(visit) => {
@@ -201,7 +208,7 @@ impl Site {
             }
             if self.flood > 0.0 && self.next_bot <= self.now {
                 self.next_bot = self.now + seconds(1.0 / self.flood);
-                self.send(page("/", ""), FIRST_BOT + self.got.len() as u32);
+                self.send(self.bot.clone(), FIRST_BOT + self.got.len() as u32);
             }
             let mut ended = Vec::new();
             let timer = self.gate.advance(self.now, |index, outcome| ended.push((index, outcome)));

@@ -49,7 +49,7 @@ fn the_waiting_page_keeps_the_query_backs_off_and_stops() {
     let mut got = site.get(page("/find?q=a%20b&x", ""), 1);
     while let Some(Page::Waiting { seconds, url, stylesheet, .. }) = got.page() {
         waits.push(seconds);
-        assert_eq!(url, format!("?q=a%20b&x&_weir={}", waits.len()));
+        assert_eq!(url, format!("?q=a%20b&x&_weir={}", waits.len().min(4)));
         assert_eq!(stylesheet, "?q=a%20b&x&_weir=css");
         got = site.get(page(&format!("/find{url}"), &got.cookie().unwrap()), 1);
     }
@@ -332,4 +332,72 @@ fn a_visitor_who_reads_becomes_known_in_a_flood_and_one_who_rushes_or_stays_away
         }
         assert!(matches!(got, Got::Served(class, _) if class == expected), "{got:?}");
     }
+}
+
+#[test]
+fn copies_of_a_visits_cookie_share_one_allowance_for_forms() {
+    let take = |is_shared| {
+        let mut site = Site::flooded(capacity(100.0), 1);
+        let cookie = if is_shared { browse(&mut site, 1).1 } else { String::new() };
+        site.bot = page("POST /", "");
+        site.wait(2.0);
+        (5000..5300).filter(|bot| site.get(page("POST /", &cookie), *bot).is_served()).count()
+    };
+    let (none, shared) = (take(false), take(true));
+    assert!((none + 10..=none + 60).contains(&shared), "{shared} against {none}");
+}
+
+#[test]
+fn reloads_back_off_behind_a_cache_that_drops_the_query() {
+    let (mut site, mut waits, mut cookie) = (full(Plan::default()), Vec::new(), String::new());
+    let mut referer = String::new();
+    loop {
+        let fields = [("accept", "text/html"), ("cookie", &*cookie), ("referer", &*referer)];
+        let got = site.get(head("/a", &fields), 1);
+        let Some(Page::Waiting { seconds, url, .. }) = got.page() else { break };
+        waits.push(seconds);
+        assert!(waits.len() < 20, "{waits:?}");
+        cookie = got.cookie().unwrap();
+        // The page that a reload comes from has the parameter in its URL, from the second on.
+        referer = format!("http://a.test/a{}", if waits.len() > 1 { &url } else { "" });
+        site.wait(seconds.into());
+    }
+    assert!(waits.ends_with(&[2, 4, 8, 15, 30]), "{waits:?}");
+}
+
+#[test]
+fn a_navigation_that_a_service_worker_passes_on_gets_the_waiting_page() {
+    for (accept, is_page) in [("text/html,application/xhtml+xml,*/*;q=0.8", true), ("*/*", false)] {
+        let request = head("/", &[("accept", accept), ("sec-fetch-mode", "same-origin")]);
+        let got = full(Plan::default()).get(request, 1).page();
+        assert_eq!(matches!(got, Some(Page::Waiting { .. })), is_page, "{accept}");
+    }
+}
+
+#[test]
+fn a_program_from_a_new_address_gets_past_a_flood_of_another_kind() {
+    let mut site = Site::flooded(capacity(100.0), 1);
+    let git = |line| head(line, &[("user-agent", "git/2.47.3"), ("accept", "*/*")]);
+    for client in 1..=40 {
+        for line in ["/repo/info/refs", "POST /repo/git-upload-pack", "POST /repo/git-upload-pack"]
+        {
+            assert!(site.get(git(line), client).is_served(), "{client}: {line}");
+        }
+        site.wait(0.2);
+    }
+}
+
+#[test]
+fn a_flood_gains_nothing_by_inventing_kinds() {
+    let take = |kind: fn(u32) -> String| {
+        let mut site = Site::flooded(capacity(100.0), 1);
+        let sent = Vec::from_iter((5000..15_000).map(|bot| {
+            site.wait(0.00107);
+            site.send(head("/", &[("user-agent", &kind(bot))]), bot)
+        }));
+        site.wait(11.0);
+        count_served(sent.into_iter().filter_map(|index| site.got[index].clone()).collect())
+    };
+    let (one, many) = (take(|_| "bot".into()), take(|bot| format!("bot{bot}")));
+    assert!(many <= one + one / 10, "{many} against {one}");
 }

@@ -394,14 +394,11 @@ impl Pool {
     fn tell_of_line(&self, now: Moment) {
         let mut workloads = BTreeMap::<_, Vec<_>>::new();
         for member in self.members.values() {
-            if let Some((census, _)) =
-                member.census.as_ref().filter(|(_, at)| now.since(*at) < CENSUS_HOLDS)
-            {
-                workloads.entry(&member.workload).or_default().push(census);
-            }
+            let census = member.census.as_ref().filter(|(_, at)| now.since(*at) < CENSUS_HOLDS);
+            workloads.entry(&member.workload).or_default().push(census.map(|(it, _)| it));
         }
         for (workload, censuses) in workloads {
-            let census = Some(Census::sum(censuses)).filter(|it| !it.is_empty());
+            let census = Some(Census::sum(&censuses)).filter(|it| !it.is_empty());
             if census.is_some() {
                 self.tell(News { census, ..News::default() }, |it| it.workload == *workload);
             }

@@ -69,7 +69,10 @@ fn a_solution_is_accepted_by_every_sidecar_that_has_the_same_key() {
         (429, Some("application/problem+json"))
     );
     let page = sidecars[0].send(&with("Accept: text/html")).response();
-    assert_eq!((page.status, header(&page.head, "cache-control")), (429, Some("no-store")));
+    assert_eq!(
+        (page.status, header(&page.head, "cache-control")),
+        (429, Some("private, no-store"))
+    );
     let puzzle = page.body.split("data-puzzle=\"").nth(1).unwrap().split('"').next().unwrap();
     let request = with(&format!("Cookie: weir-pass={}", solve(puzzle).unwrap()));
     assert_eq!(sidecars.map(|sidecar| sidecar.send(&request).response().status), [200, 200, 429]);

@@ -19,7 +19,7 @@ fn a_refusal_is_a_429_that_names_the_limit_and_says_when_to_return() {
     let Response { status, head, body } = wire.response();
     assert_eq!(status, 429);
     assert!((3500..=3600).contains(&header(&head, "retry-after").unwrap().parse::<u32>().unwrap()));
-    assert_eq!(header(&head, "cache-control"), Some("no-store"));
+    assert_eq!(header(&head, "cache-control"), Some("private, no-store"));
     assert_eq!(header(&head, "content-type"), Some("application/problem+json"));
     let body: Value = serde_json::from_str(&body).unwrap();
     assert_eq!((&body["status"], &body["limit"]), (&json!(429), &json!("hourly")));

@@ -257,7 +257,8 @@ impl Seats {
 
     /// How far the time of a call that begins now will tell its route's price. `answers` are those
     /// that the price has so far, and `None` for a route that needs a first sample at any load.
-    pub(super) fn sample_weight(&self, answers: Option<f64>) -> f64 {
+    /// `new_answers` are those of its section, if that is new.
+    pub(super) fn sample_weight(&self, answers: Option<f64>, new_answers: Option<f64>) -> f64 {
         let swing = self.swinging_load();
         let usual = self.usual.load().max(swing.unwrap_or(0.0));
         let clear = match self.knee.filter(|_| swing.is_none()) {
@@ -267,12 +268,17 @@ impl Seats {
         };
         // Other pods may fill a shared database while this one has few calls in it.
         let is_contended = self.setting.keeps_to_knee() && self.was_limited;
-        // A flood on a new route never lets the seats clear, and one answer makes a poor price.
-        let is_at_knee = self.is_held() && self.setting.is_overloaded;
+        // A flood on a new section never lets the seats clear, and one answer makes a poor price.
+        let is_at_knee = self.is_held()
+            && self.setting.is_overloaded
+            && new_answers.is_some_and(|answers| answers < ENOUGH_SAMPLES);
         let is_wanted = |answers: f64| {
             let is_rough = answers < ENOUGH_SAMPLES * (1.0 + self.variance());
-            let is_clear = self.taken.all < clear.max(1.0) || self.is_starting();
-            is_clear && (!is_contended || is_rough) || is_at_knee && answers < ENOUGH_SAMPLES
+            // Behind a line the seats are often clear. If the knee were too high, samples would
+            // raise the prices, and those the knee.
+            let is_clear =
+                (self.taken.all < clear.max(1.0) || self.is_starting()) && !self.setting.has_line;
+            is_clear && (!is_contended || is_rough) || is_at_knee
         };
         let clear = (EARLY_LOAD * usual).max(CLEAR * self.knee().unwrap_or(0.0));
         let weight = ((clear.max(1.0) + 1.0) / (self.taken.all + 2.0)).min(1.0).powi(2);

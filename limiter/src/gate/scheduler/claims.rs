@@ -87,6 +87,9 @@ impl<W> Scheduler<W> {
         }
         self.load.note_arrival(now);
         self.capacity.note_arrival(&candidate.quote);
+        if candidate.is_entry && matches!(candidate.assessment.footing, Footing::Outside(_)) {
+            self.line.note_arrival();
+        }
         let plain = candidate.configured.unwrap_or(Cost::ONE);
         let work = candidate
             .configured
@@ -168,7 +171,10 @@ impl<W> Scheduler<W> {
             (_, Purpose::Other) if matches!(footing, Footing::Inside { .. }) => {
                 short.max(LONG_WAIT)
             }
-            _ if footing == Footing::Inside { is_paced: true } => short.max(LONG_WAIT),
+            // Regulars go first as it is. One that waits long has asked for more than it used to.
+            _ if footing == (Footing::Inside { is_paced: true }) && position.flow.is_none() => {
+                short.max(LONG_WAIT)
+            }
             _ if position.lane == Lane::LightCall => short.max(LONG_WAIT),
             (Standing::Regular | Standing::Known, _) => {
                 short.max(REGULARS_WAIT).max(for_seat(self.capacity.turnover()))

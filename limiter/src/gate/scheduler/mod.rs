@@ -46,6 +46,8 @@ pub(super) struct Scheduler<W> {
     /// Calls that have found no room, and are looked at once more before they are refused.
     lingering: BTreeMap<Ticket, (W, Pending)>,
     pub(super) line: Line,
+    /// In this overload, the line has been full of browsers that seem to be a crawler's.
+    had_crawler: bool,
     pub(super) load: Load,
     /// As of the last [`Self::tick`].
     pub(super) state: State,
@@ -79,6 +81,7 @@ impl<W> Scheduler<W> {
             evicted: Vec::new(),
             lingering: BTreeMap::new(),
             line: Line::new(now),
+            had_crawler: false,
             load: Load::default(),
             state: State::Calm,
             reputations: Reputations::new(),
@@ -191,6 +194,7 @@ impl<W> Scheduler<W> {
             has_waiters: self.queue.len() > 0
                 || plan.mode != Mode::Enforce
                 || !self.queue.pace().has_queue(),
+            has_line: self.line.top().is_some(),
             is_pushed: self.is_overloaded()
                 || self.queue.waiting.unusual_work() > self.capacity.limit() / 2.0,
             concurrency: plan.concurrency,
@@ -216,6 +220,7 @@ impl<W> Scheduler<W> {
                 self.reputations.forget_pasts();
             }
         }
+        self.harm.settle(self.state, now);
         self.reputations.is_lull =
             self.is_overloaded() && self.queue.len() == 0 && self.capacity.is_idle();
         self.reputations.tick(self.state == State::Calm, now);

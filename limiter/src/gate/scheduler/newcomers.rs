@@ -3,10 +3,12 @@
 use super::{Pending, Scheduler};
 use crate::Cost;
 use crate::Moment;
+use crate::capacity::Kind;
 use crate::class::{Footing, Lane, Rung, Tier};
 use crate::gate::verdict::Candidate;
 use crate::limits::refusal::{Refusal, Stub};
-use crate::line::{Call, Fullness, Part, Room};
+use crate::line::{Call, Fullness, Inside, Part, Room};
+use crate::load::State;
 use crate::plan::Mode;
 use crate::queue::Claim;
 use crate::visitors::{Assessment, FollowUp, Purpose};
@@ -31,7 +33,12 @@ impl<W> Scheduler<W> {
     fn room(&self) -> Room {
         let latency = self.capacity.latency().max(1e-6);
         let page = self.capacity.requests_per_page().unwrap_or(1.0);
-        Room { rate: self.work_rate() * latency, page: page * latency }
+        let ceiling = self.capacity.ceiling().filter(|_| self.state == State::Queueing);
+        Room {
+            rate: self.work_rate() * latency,
+            page: page * latency,
+            ceiling: ceiling.map(|it| it * latency),
+        }
     }
 
     fn fullness(&self) -> Fullness {
@@ -48,7 +55,8 @@ impl<W> Scheduler<W> {
         };
         let (all, paced) = self.queue.waiting.visits_work();
         Fullness {
-            with_line: all > most(FULL_WITH_LINE),
+            with_line: paced > most(FULL_WITH_LINE),
+            is_tight: all > most(FULL_WITH_LINE),
             with_no_line: paced > most(FULL_WITH_NO_LINE),
         }
     }
@@ -59,10 +67,20 @@ impl<W> Scheduler<W> {
 
     pub(super) fn review_line(&mut self, now: Moment) {
         if self.line.is_due(now) {
-            let is_full = self.fullness().with_line;
-            self.line.review(self.room(), is_full, self.rules.shares.pods, now);
+            let inside = match self.fullness().is_tight {
+                true => Inside::Full,
+                false if self.queue.waiting.visits_work().0 > 0.0 || self.capacity.is_late(now) => {
+                    Inside::Busy
+                }
+                false => Inside::Idle,
+            };
+            if self.has_crawler(now) && !std::mem::replace(&mut self.had_crawler, true) {
+                self.harm.forget_strangers();
+            }
+            self.had_crawler &= self.is_overloaded();
+            self.line.review(self.room(), inside, self.rules.shares.pods, now);
         }
-        if self.line.top().is_some() && self.may_have_line() {
+        if self.line.is_needed() && self.may_have_line() {
             self.load.begin_overload(now);
         }
     }
@@ -76,6 +94,20 @@ impl<W> Scheduler<W> {
         let is_first =
             assessment.follow_up.is_some() || matches!(assessment.footing, Footing::Outside(_));
         self.needs_proof() && is_first && !self.harm.unsolved.are_people(now)
+    }
+
+    /// Browsers that leave the puzzle unsolved fill the line, and those that solve it do not.
+    pub(in crate::gate) fn has_crawler(&self, now: Moment) -> bool {
+        self.rules.plan.challenge.when.is_none()
+            && self.line.top() == Some(Tier::Renders)
+            && !self.harm.unsolved.are_people(now)
+    }
+
+    /// A stranger has loaded the waiting page's stylesheet.
+    pub(in crate::gate) fn note_rendering(&mut self, now: Moment) {
+        if !self.has_crawler(now) {
+            self.harm.note_person();
+        }
     }
 
     /// One whose turn it is has a visit from then on.
@@ -123,11 +155,13 @@ impl<W> Scheduler<W> {
         let is_later_page = candidate.purpose == Purpose::Page
             && assessment.position.lane == Lane::Visit
             && assessment.follow_up.is_none();
-        if self.needs_proof()
-            && assessment.rung < Rung::Solved
-            && (candidate.has_had_turn || is_later_page)
-        {
-            self.harm.unsolved.note_page(candidate.has_had_turn, now);
+        if self.needs_proof() && assessment.rung < Rung::Solved {
+            let name = candidate.caller.token.map(|(name, _)| name);
+            if candidate.has_had_turn {
+                self.harm.unsolved.note_first_page(now);
+            } else if is_later_page && self.line.has_let_in(name, now) {
+                self.harm.unsolved.note_later_page(self.rules.shares.pods, now);
+            }
         }
         let is_flood = self.is_overloaded()
             && assessment.rung == Rung::Nothing
@@ -139,11 +173,26 @@ impl<W> Scheduler<W> {
             let part = match assessment.follow_up {
                 Some(FollowUp::Asset) => Part::Asset,
                 _ if candidate.purpose == Purpose::Page => Part::Page,
+                // In calm times only the pod that had the page knows its assets.
+                _ if candidate.quote.kind == Kind::Cheap => Part::Asset,
                 _ => Part::Call,
             };
-            self.line.note_work(part, candidate.quote.requests * self.capacity.latency());
+            let is_hurried = match assessment.footing {
+                Footing::Inside { is_paced } => {
+                    !is_paced && assessment.position.lane != Lane::Calls
+                }
+                footing => matches!(footing, Footing::Beside(_)),
+            };
+            self.line.note_work(
+                part,
+                is_hurried,
+                candidate.quote.requests * self.capacity.latency(),
+            );
         }
         let is_new = matches!(assessment.footing, Footing::Outside(who) if who.tier > Tier::Calls);
+        if is_new && assessment.rung == Rung::Solved && self.has_crawler(now) {
+            self.harm.note_person();
+        }
         if is_new && (candidate.is_entry || self.is_overloaded()) {
             self.line.note_visitor();
         }
@@ -164,10 +213,12 @@ impl<W> Scheduler<W> {
                 self.reputations.end_quiet_visit(candidate.caller.client);
                 (Stub::Entered, None)
             }
-            Footing::Outside(who) => self.line.turn_away(&who, now),
+            Footing::Outside(who) => self.line.turn_away(&who, candidate.arrived, now),
             _ => (refusal.stub, None),
         };
-        let needs_proof = self.needs_proof()
+        // A browser that stands in a lower tier, for a costly page, has no other way up either.
+        let needs_proof = (self.needs_proof()
+            || place.is_some() && assessment.rung == Rung::Renders)
             && assessment.rung < Rung::History
             && !matches!(assessment.footing, Footing::Inside { .. });
         Refusal { stub, place, needs_proof, ..refusal }

@@ -264,7 +264,8 @@ impl<W> Scheduler<W> {
         if lacks_room && candidate.purpose != Purpose::Other {
             self.harm.note_refused_page(now.seconds_since(candidate.arrived));
         }
-        self.sampler.refused += u64::from(candidate.example(self.state) == Some(Example::Flood));
+        self.sampler.refused +=
+            u64::from(candidate.example(self.state, self.has_crawler(now)) == Some(Example::Flood));
         self.demand.refused_browsers += f64::from(lacks_room && rung == Rung::Renders);
         let refusal = if lacks_room { self.turn_away(refusal, candidate, now) } else { refusal };
         let retry_after = match refusal.place {
