@@ -182,6 +182,8 @@ pub(crate) struct Newcomer {
     pub(crate) came: Option<Stamp>,
     /// It is a browser that has come back from a refusal.
     pub(crate) is_back: bool,
+    /// The seconds after which it would come again, if there is no line.
+    pub(crate) reload_after: u8,
     /// The visitors that it counts as, and that the census expected it as. Neither is over 1.
     pub(crate) weight: f64,
     pub(crate) was_expected: f64,

@@ -229,7 +229,7 @@ impl Line {
         // A browser's first page is followed by a climb to its tier.
         let place = self.place(tier, came, now).filter(|_| who.is_back || tier == Tier::Calls);
         let is_counted = who.came.is_some() && (who.is_back || place.is_some());
-        let seconds = place.map_or(1, |place| place.reload_after);
+        let seconds = place.map_or(who.reload_after, |place| place.reload_after);
         if is_counted {
             let due = now + Duration::from_secs(seconds.into());
             self.expected[tier as usize].add(came, who.weight, due);

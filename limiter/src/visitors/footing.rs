@@ -3,6 +3,7 @@
 //! Demand is in pages, beyond a reader's pace.
 
 use super::kinds::KindLoad;
+use super::reply::RELOAD_AFTER;
 use super::reputation::{Arrival, FollowUp, Purpose};
 use crate::capacity::{Kind, Quote};
 use crate::class::{Class, Crowding, Footing, Lane, Newcomer, Rung, Tier};
@@ -131,6 +132,9 @@ impl Facts<'_> {
                 Tier::Calls => is_browser && came.is_some(),
                 _ => self.follow_up == Some(FollowUp::Reload),
             },
+            reload_after: token
+                .and_then(|it| RELOAD_AFTER.get(usize::from(it.tries)).copied())
+                .unwrap_or(1),
             weight,
             was_expected: if expected_in > 0.0 { weight } else { 0.0 },
             crowding: self.crowding(),

@@ -14,7 +14,7 @@ use crate::request::own_url::{Initiator, OwnUrl};
 use crate::{Head, Moment};
 
 /// Seconds before each reload, where there is no line. After the last, the waiting page stops.
-const RELOAD_AFTER: [u8; 9] = [1, 1, 1, 1, 2, 4, 8, 15, 30];
+pub(super) const RELOAD_AFTER: [u8; 9] = [1, 1, 1, 1, 2, 4, 8, 15, 30];
 /// The tries that come at once. A place in a line counts as this many, so that its page is not
 /// counted as lost twice, and has a minute left once the line has gone.
 const QUICK_TRIES: u8 = 4;

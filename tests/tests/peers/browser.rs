@@ -167,7 +167,7 @@ fn chromium_waits_shows_that_it_renders_and_gets_the_page_once_there_is_room() {
 #[test]
 fn where_chromium_keeps_no_cookie_the_page_says_so_at_its_first_reload() {
     let visit = Visit::open(FULL, "", "shop.test", Some("news.test"));
-    let head = visit.answered_with("open it in a new tab");
+    let head = visit.answered_with("Open in a new tab");
     assert!(head.starts_with(&format!("GET {PAGE}&_weir=1x ")), "{head}");
 }
 

@@ -45,12 +45,10 @@ fn wait_in_line(number: usize, pod: SocketAddr, is_over: &AtomicBool) {
             return;
         };
         get(&links[0], &mut jar);
-        if let Some(pass) =
-            puzzle.and_then(|it| seal(SIGNING_KEY.as_bytes(), &it, AGENT.as_bytes()))
-        {
-            jar.keep(&format!("{PASS_NAME}={pass}"));
+        match puzzle.and_then(|it| seal(SIGNING_KEY.as_bytes(), &it, AGENT.as_bytes())) {
+            Some(pass) => jar.keep(&format!("{PASS_NAME}={pass}")),
+            None => std::thread::sleep(refresh.delay.max(Duration::from_secs(1))),
         }
-        std::thread::sleep(refresh.delay.max(Duration::from_secs(1)));
         query = refresh.url;
     }
 }
