@@ -103,7 +103,10 @@ impl Stage {
         let number = eventually("a place", || {
             let script =
                 "document.cookie.includes('weir-pass') && document.querySelector('dd').innerText";
-            self.tab.run(script).parse::<usize>().map_err(|error| error.to_string())
+            self.tab
+                .run(script)
+                .parse::<usize>()
+                .map_err(|_| self.tab.run("document.body.innerText"))
         });
         // A pod with no operator knows of its own visitors only.
         assert!((EACH_POD / 4..=2 * EACH_POD).contains(&number), "{number}");

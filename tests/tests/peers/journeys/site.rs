@@ -80,8 +80,11 @@ impl Site {
         let routes = json!({"http": {
             "routers": {
                 "shop": {"rule": "PathPrefix(`/`)", "service": "shop", "tls": {}, "priority": 1},
+                "sale": {"rule": "Host(`sale.localhost`)", "service": "shop", "tls": {}, "middlewares": ["stranger"]},
                 "bank": {"rule": "Host(`bank.localhost`)", "service": "bank", "tls": {}},
             },
+            // The browser's own address has a history, which would spare it the line.
+            "middlewares": {"stranger": {"headers": {"customRequestHeaders": {"X-Forwarded-For": "203.0.113.9"}}}},
             "services": {"shop": servers(&sidecars.each_ref().map(|it| it.address)), "bank": servers(&[app])},
         }});
         let file = path.join("routes.yaml");
