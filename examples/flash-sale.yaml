@@ -1,4 +1,4 @@
-# Everyone comes at once. They wait for up to 2 s, and those who are paying go first.
+# Everyone comes at once. They get in by order of arrival, and those inside can pay.
 apiVersion: weir.dev/v1alpha1
 kind: RateLimitPolicy
 metadata:
@@ -6,15 +6,24 @@ metadata:
 spec:
   selector:
     matchLabels: {app: sale}
-  capacity: {perPod: 500/s, profile: FlashSale}
+  learnCapacity: true
   client:
     trustedProxies: [10.0.8.0/24]
     session: {cookie: sid}
   limits:
-  - {name: stock, match: {pathPrefix: /reserve}, rate: 200/s}    # for all pods together
   - {name: one-each, match: {pathPrefix: /reserve, methods: [POST]}, per: [Session], rate: 3/min}
-  - {name: per-ip, per: [IP], rate: 10/s, burst: 60}
   routes:
+  - {name: payments, match: {path: /hooks/paid, sources: [192.0.2.0/24]}, reserve: 5%}
   - {name: pay, match: {pathPrefix: /checkout}, priority: High}
-  - {name: browse, match: {pathPrefix: /catalog}, priority: Low}
-  challenge: {when: UnderPressure}
+  response:
+    page:
+      title: You are in line for tickets
+      message: A place in the line is no promise of a ticket.
+      helpUrl: https://help.example/sale
+      color: "#c2185b"
+      # data:image/png;base64, and then the output of `base64 logo.png`
+      logo: data:image/svg+xml;base64,PHN2ZyB4bWxucz0iaHR0cDovL3d3dy53My5vcmcvMjAwMC9zdmciIHdpZHRoPSI0MCIgaGVpZ2h0PSI0MCI+PGNpcmNsZSBjeD0iMjAiIGN5PSIyMCIgcj0iMjAiLz48L3N2Zz4=
+      languages:
+        es:
+          title: Está en la cola de las entradas
+          message: Un puesto en la cola no garantiza una entrada.

@@ -1,6 +1,5 @@
 # A public Git forge under AI crawlers. Costly pages take a solved challenge, while Git, the API,
 # feeds and verified search engines get through. Apply lists/published.yaml first.
-# For a wiki, make `history` match its diffs and old revisions, such as query: {oldid: "*"}.
 apiVersion: weir.dev/v1alpha1
 kind: RateLimitPolicy
 metadata:
@@ -11,7 +10,6 @@ spec:
   learnCapacity: true
   client:
     trustedProxies: [10.0.8.0/24]
-  challenge: {when: UnderPressure}
   limits:
   - {name: archives, match: {pathRegex: '^/[^/]+/[^/]+/archive/'}, per: [IP], rate: 10/h}
   routes:
