@@ -187,7 +187,7 @@ pub(crate) struct Newcomer {
     /// The visitors that it counts as, and that the census expected it as. Neither is over 1.
     pub(crate) weight: f64,
     pub(crate) was_expected: f64,
-    pub(crate) crowding: Crowding,
+    pub(crate) crowding: Option<Crowding>,
 }
 
 /// Where a request stands in the queue.

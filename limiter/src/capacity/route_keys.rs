@@ -2,6 +2,7 @@
 
 use std::hash::Hasher;
 
+use crate::request::own_url::OwnUrl;
 use crate::request::{Request, is_id};
 use crate::{Seed, Tag};
 
@@ -35,12 +36,11 @@ impl RouteKeys {
             section = if from_end.count() > 1 { section } else { root };
             section.write(file_type);
         }
-        let query = request.head.query();
-        for parameter in query.iter().flat_map(|query| query.split('&')).take(MAX_PARAMETERS) {
+        for parameter in OwnUrl::other_parameters(request.head).take(MAX_PARAMETERS) {
             hasher.write(parameter.split('=').next().unwrap_or_default().as_bytes());
             hasher.write_u8(b'&');
         }
-        let whole = query.map_or(path, |_| hasher.finish());
+        let whole = request.head.query().map_or(path, |_| hasher.finish());
         Self([whole, path, section.finish()].map(|hash| seed.slot(Tag(hash)).max(UNSEEN + 1)))
     }
 

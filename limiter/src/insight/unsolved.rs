@@ -24,7 +24,7 @@ impl Unsolved {
 
     /// Of such a visitor, who asks for as many on each of the other `pods`.
     pub(crate) fn note_later_page(&mut self, pods: u32, now: Moment) {
-        self.later_pages.add(pods.into(), MEMORY, now);
+        self.later_pages.add(pods.max(1).into(), MEMORY, now);
     }
 
     pub(crate) fn are_people(&self, now: Moment) -> bool {

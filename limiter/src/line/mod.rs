@@ -62,6 +62,8 @@ pub(crate) struct Line {
     pods: f64,
     /// The highest tier that has a line.
     top: Option<Tier>,
+    /// The highest in which enough wait for one. It has none while they leave before their turn.
+    crowded: Option<Tier>,
     /// For that tier and each lower one: those who came by then are called.
     serving: [Stamp; Tier::ALL.len()],
     reviewed_at: Moment,
@@ -78,6 +80,7 @@ impl Line {
             heard: Default::default(),
             pods: 1.0,
             top: None,
+            crowded: None,
             serving: Default::default(),
             reviewed_at: now,
         }
@@ -85,6 +88,10 @@ impl Line {
 
     pub(crate) fn top(&self) -> Option<Tier> {
         self.top
+    }
+
+    pub(crate) fn crowded(&self) -> Option<Tier> {
+        self.crowded
     }
 
     /// There is a line, or visitors come so fast that there has to be one.
@@ -128,9 +135,12 @@ impl Line {
 
     fn follow_census(&mut self, now: Moment) {
         let (Census { tiers, window, stretch, .. }, _) = self.census(now);
-        let window = window * stretch.max(1.0);
-        let has_line = |tier: &Tier| tiers[*tier as usize].count() > (window / CALLED).max(FEWEST);
-        let top = Tier::ALL.into_iter().rev().find(has_line);
+        let highest = |window: f64| {
+            let least = (window / CALLED).max(FEWEST);
+            Tier::ALL.into_iter().rev().find(|tier| tiers[*tier as usize].count() > least)
+        };
+        let (crowded, window) = (highest(*window), window * stretch.max(1.0));
+        let top = highest(window);
         let (mut serving, mut latest) = (self.serving, Stamp::of(now));
         for tier in Tier::ALL.into_iter().rev().filter(|tier| Some(*tier) <= top) {
             let window = if Some(tier) == top { window } else { window * LOWER_SHARE + 1.0 };
@@ -140,7 +150,7 @@ impl Line {
                 latest = own;
             }
         }
-        (self.top, self.serving) = (top, serving);
+        (self.top, self.crowded, self.serving) = (top, crowded, serving);
     }
 
     /// For a request that goes to the app and is part of a visit.
@@ -176,7 +186,14 @@ impl Line {
         if self.used(who.solution, now).is_some() { who.tier.min(Tier::Renders) } else { who.tier }
     }
 
-    pub(crate) fn call(&mut self, footing: &Footing, is_full: Fullness, now: Moment) -> Call {
+    /// `is_of_people` unless those in line seem to be a crawler's browsers.
+    pub(crate) fn call(
+        &mut self,
+        footing: &Footing,
+        is_full: Fullness,
+        is_of_people: bool,
+        now: Moment,
+    ) -> Call {
         let who = match footing {
             Footing::Beside(tier) if Some(*tier) <= self.top => return Call::Wait,
             Footing::Outside(who) => who,
@@ -184,8 +201,11 @@ impl Line {
         };
         let tier = self.tier(who, now);
         self.expected[tier as usize].note_return(who.was_expected);
-        let Some(top) = self.top.filter(|top| tier <= *top) else {
-            // It passes a lower tier's line, but not the pace that the app can bear.
+        // Nobody gets past people by way of a quiet page. One who has not climbed would rank with the crawler inside.
+        let is_other_kind =
+            !is_of_people && tier >= Tier::Renders && who.crowding == Some(Crowding::Light);
+        let Some(top) = self.top.filter(|top| tier <= *top && !is_other_kind) else {
+            // It passes the line, but not the pace that the app can bear.
             let is_paced = self.top.is_some_and(|top| top >= Tier::Renders);
             let waits = is_full.with_no_line
                 || self.top.is_some() && !self.door.borrow_turn(now) && is_paced;
@@ -194,7 +214,7 @@ impl Line {
         let Some(came) = who.came else {
             // A program that keeps no cookie has no way into the line, so only a flood of them is held.
             let is_held =
-                tier > Tier::Calls || who.crowding == Crowding::Flood && top >= Tier::Renders;
+                tier > Tier::Calls || who.crowding == Some(Crowding::Flood) && top >= Tier::Renders;
             return if is_held { Call::Wait } else { Call::Open };
         };
         if is_full.with_line {

@@ -109,7 +109,7 @@ impl OwnUrl {
             && query().is_some_and(|it| it.split('&').any(|it| value(it).is_some()))
     }
 
-    fn pairs(head: Head<'_>) -> impl Iterator<Item = &str> {
+    pub(crate) fn other_parameters(head: Head<'_>) -> impl Iterator<Item = &str> {
         let pairs = head.query().into_iter().flat_map(|query| query.split('&'));
         pairs.filter(|pair| value(pair).is_none())
     }
@@ -117,7 +117,7 @@ impl OwnUrl {
     /// The request's URL with this as the parameter, relative to itself.
     pub(crate) fn url(self, head: Head) -> String {
         let mut url: String =
-            ["?"].into_iter().chain(Self::pairs(head).flat_map(|p| [p, "&"])).collect();
+            ["?"].into_iter().chain(Self::other_parameters(head).flat_map(|p| [p, "&"])).collect();
         url.extend([PARAMETER, "="]);
         match self {
             Self::Reload(tries, initiator) => url + &tries.to_string() + initiator.mark(),
@@ -144,7 +144,7 @@ impl OwnUrl {
     /// The request's URL without the parameter. It is relative, since an ingress may have
     /// rewritten the path.
     pub(crate) fn removed(head: Head) -> String {
-        match &Vec::from_iter(Self::pairs(head))[..] {
+        match &Vec::from_iter(Self::other_parameters(head))[..] {
             [] if Self::is_renamed(head) => "?".into(),
             [] => format!("./{}", last_segment(head.path())),
             pairs => format!("?{}", pairs.join("&")),

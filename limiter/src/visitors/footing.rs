@@ -65,14 +65,10 @@ impl Facts<'_> {
             false if self.address_has_visit && is_allowed => {
                 return (class, Lane::Calls, Footing::Inside { is_paced: false });
             }
-            false if self.crowding() == Crowding::Light => Footing::Free,
+            false if self.kind.is_none_or(|kind| kind.crowding == Crowding::Light) => Footing::Free,
             false => Footing::Outside(self.newcomer(Tier::Calls)),
         };
         (class, self.lane(), footing)
-    }
-
-    fn crowding(&self) -> Crowding {
-        self.kind.map_or(Crowding::Light, |kind| kind.crowding)
     }
 
     fn lane(&self) -> Lane {
@@ -137,7 +133,7 @@ impl Facts<'_> {
                 .unwrap_or(1),
             weight,
             was_expected: if expected_in > 0.0 { weight } else { 0.0 },
-            crowding: self.crowding(),
+            crowding: self.kind.map(|kind| kind.crowding),
         }
     }
 }

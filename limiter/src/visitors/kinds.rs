@@ -53,9 +53,11 @@ pub(super) struct Kinds {
 }
 
 impl Demand {
-    fn note(&mut self, work: f64, now: Moment) -> Self {
-        self.requests.add(1.0, MEMORY, now);
-        self.work.add(work, MEMORY, now);
+    fn note(&mut self, work: Option<f64>, now: Moment) -> Self {
+        if let Some(work) = work {
+            self.requests.add(1.0, MEMORY, now);
+            self.work.add(work, MEMORY, now);
+        }
         *self
     }
 
@@ -89,11 +91,12 @@ impl Kinds {
         }
     }
 
-    /// `pod_rate` is in requests of the usual mix a second.
+    /// `work` is `None` for a request that has been counted before. `pod_rate` is in requests of the
+    /// usual mix a second.
     pub(super) fn note(
         &mut self,
         keys: KindKeys,
-        (work, pod_rate): (f64, f64),
+        (work, pod_rate): (Option<f64>, f64),
         calm: Moment,
         now: Moment,
     ) -> KindLoad {

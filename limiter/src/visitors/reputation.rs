@@ -288,15 +288,15 @@ impl Reputations {
         let seniority = past.filter(|_| is_in_line).map_or(1.0, |past| past.age.sqrt());
         let of_key = key.filter(|key| !key.is_in_line).map_or(0.0, |key| key.excess);
         let excess = (asked.max(pages) / pace.burst / seniority).max(of_key);
-        if !self.is_calm && past.is_none() {
+        if !self.is_calm && past.is_none() && follow_up != Some(FollowUp::Reload) {
             self.kinds.note_any(now);
         }
         let is_stranger = past.is_none() && !has_visit && caller.rung < Rung::Solved;
         // A kind that is held back for a price from few answers would never get a better one.
         let is_rough = quote.is_rough || quote.is_guess();
         let work = quote.requests / if is_rough { quote.pages.max(1.0) } else { 1.0 };
-        let kind = (is_stranger && follow_up.is_none())
-            .then(|| self.note_kind(&arrival, (work, rate), now))
+        let kind = (is_stranger && matches!(follow_up, None | Some(FollowUp::Reload)))
+            .then(|| self.note_kind(&arrival, (follow_up.is_none().then_some(work), rate), now))
             .flatten();
         let demand = match rung {
             _ if is_regular || rung == Rung::Verified => excess,
@@ -405,10 +405,15 @@ impl Reputations {
     }
 
     /// `load` is the request's work, and the pod's rate.
-    fn note_kind(&mut self, arrival: &Arrival, load: (f64, f64), now: Moment) -> Option<KindLoad> {
+    fn note_kind(
+        &mut self,
+        arrival: &Arrival,
+        load: (Option<f64>, f64),
+        now: Moment,
+    ) -> Option<KindLoad> {
         let keys = (arrival.kind)()?;
         if self.is_calm {
-            self.kinds.note_calm(keys, load.0, self.calm_clock, now);
+            self.kinds.note_calm(keys, load.0?, self.calm_clock, now);
             return None;
         }
         Some(self.kinds.note(keys, load, self.calm_clock, now))

@@ -37,15 +37,16 @@ impl Browser {
         let Some(index) = self.asking.take_if(|index| site.got[*index].is_some()) else { return };
         let got = site.got[index].clone().unwrap();
         self.cookie = got.cookie().unwrap_or(self.cookie.clone());
+        let path = self.target.split('?').next().unwrap().to_string();
         match got.page() {
             Some(ref page @ Page::Waiting { seconds: wait, ref url, ref stylesheet, .. }) => {
                 let style = head(&format!("/{stylesheet}"), &[("cookie", &self.cookie)]);
                 self.cookie = site.get(style, self.client).cookie().unwrap_or(self.cookie.clone());
                 self.shown.push((site.now, page.clone(), site.places.get(&index).copied()));
                 (self.target, self.due) =
-                    (format!("/{url}"), Some(site.now + seconds(wait.into())));
+                    (format!("{path}{url}"), Some(site.now + seconds(wait.into())));
             }
-            Some(Page::Redirect { .. }) => (self.target, self.due) = ("/".into(), Some(site.now)),
+            Some(Page::Redirect { .. }) => (self.target, self.due) = (path, Some(site.now)),
             _ => self.got_in = got.is_served().then_some(site.now),
         }
     }
@@ -188,8 +189,28 @@ fn a_visit_passes_the_line_on_any_pod_for_30_minutes_after_its_last_page() {
     for (minutes, is_served) in [(29.0, true), (31.0, false)] {
         let calm = got_in.unwrap().seconds_since(START) + 60.0 * minutes - 20.0;
         let mut later = Crowd::after(calm, None, 2);
-        let got = later.site.get(page("/next", cookie), 1 << 17);
+        let got = later.site.get(page("/", cookie), 1 << 17);
         assert_eq!(got.is_served(), is_served, "after {minutes} minutes: {got:?}");
+    }
+}
+
+#[test]
+fn a_quiet_page_gets_past_a_line_of_browsers_only_if_those_never_ask_for_a_second() {
+    for (are_people, is_served) in [(false, true), (true, false)] {
+        let mut crowd = Crowd::new(None, 1);
+        let mut index = 0;
+        for round in 0..12 {
+            if round == 10 {
+                index = crowd.join("", "/about");
+            }
+            let since = crowd.site.now;
+            crowd.play(2.0);
+            let inside = crowd.browsers.iter().filter(|it| it.got_in > Some(since) && are_people);
+            for Browser { cookie, client, .. } in inside {
+                crowd.site.send(page("/next", cookie), *client);
+            }
+        }
+        assert_eq!(crowd.browsers[index].got_in.is_some(), is_served);
     }
 }
 

@@ -4,7 +4,7 @@ use super::{Pending, Scheduler};
 use crate::Cost;
 use crate::Moment;
 use crate::capacity::Kind;
-use crate::class::{Footing, Lane, Rung, Tier};
+use crate::class::{Crowding, Footing, Lane, Rung, Tier};
 use crate::gate::verdict::Candidate;
 use crate::limits::refusal::{Refusal, Stub};
 use crate::line::{Call, Fullness, Inside, Part, Room};
@@ -85,21 +85,27 @@ impl<W> Scheduler<W> {
         }
     }
 
+    fn is_line_of_people(&self, now: Moment) -> bool {
+        self.line.top() == Some(Tier::Solved) || self.harm.unsolved.are_people(now)
+    }
+
     fn needs_proof(&self) -> bool {
-        self.line.top() >= Some(Tier::Renders)
+        self.line.crowded() >= Some(Tier::Renders)
     }
 
     /// Whether it is the first page of a browser that is likelier to be a crawler's, or part of one.
     pub(in crate::gate) fn doubts(&self, assessment: &Assessment, now: Moment) -> bool {
-        let is_first =
-            assessment.follow_up.is_some() || matches!(assessment.footing, Footing::Outside(_));
+        let is_first = match assessment.footing {
+            Footing::Outside(who) => who.crowding != Some(Crowding::Light),
+            _ => assessment.follow_up.is_some(),
+        };
         self.needs_proof() && is_first && !self.harm.unsolved.are_people(now)
     }
 
     /// Browsers that leave the puzzle unsolved fill the line, and those that solve it do not.
     pub(in crate::gate) fn has_crawler(&self, now: Moment) -> bool {
         self.rules.plan.challenge.when.is_none()
-            && self.line.top() == Some(Tier::Renders)
+            && self.line.crowded() == Some(Tier::Renders)
             && !self.harm.unsolved.are_people(now)
     }
 
@@ -120,7 +126,8 @@ impl<W> Scheduler<W> {
         {
             return Call::Open;
         }
-        let call = self.line.call(&assessment.footing, self.fullness(), now);
+        let call =
+            self.line.call(&assessment.footing, self.fullness(), self.is_line_of_people(now), now);
         if let (Call::Turn, Footing::Outside(who)) = (call, assessment.footing) {
             self.line.note_visitor();
             assessment.footing = Footing::Inside { is_paced: who.tier > Tier::Calls };
@@ -155,7 +162,7 @@ impl<W> Scheduler<W> {
         let is_later_page = candidate.purpose == Purpose::Page
             && assessment.position.lane == Lane::Visit
             && assessment.follow_up.is_none();
-        if self.needs_proof() && assessment.rung < Rung::Solved {
+        if self.line.top() > Some(Tier::Calls) && assessment.rung < Rung::Solved {
             let name = candidate.caller.token.map(|(name, _)| name);
             if candidate.has_had_turn {
                 self.harm.unsolved.note_first_page(now);
