@@ -201,11 +201,14 @@ impl Line {
         };
         let tier = self.tier(who, now);
         self.expected[tier as usize].note_return(who.was_expected);
-        // Nobody gets past people by way of a quiet page. One who has not climbed would rank with the crawler inside.
-        let is_other_kind =
-            !is_of_people && tier >= Tier::Renders && who.crowding == Some(Crowding::Light);
-        let Some(top) = self.top.filter(|top| tier <= *top && !is_other_kind) else {
-            // It passes the line, but not the pace that the app can bear.
+        // A quiet page leads past a crawler, and never past people.
+        let is_other_kind = !is_of_people && who.crowding == Some(Crowding::Light);
+        if is_other_kind && self.top == Some(tier) && tier == Tier::Renders {
+            let is_turn = !is_full.with_no_line && self.door.borrow_turn(now);
+            return if is_turn { Call::Turn } else { Call::Wait };
+        }
+        let Some(top) = self.top.filter(|top| tier <= *top) else {
+            // It passes a lower tier's line, but not the pace that the app can bear.
             let is_paced = self.top.is_some_and(|top| top >= Tier::Renders);
             let waits = is_full.with_no_line
                 || self.top.is_some() && !self.door.borrow_turn(now) && is_paced;

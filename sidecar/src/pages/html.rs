@@ -232,8 +232,10 @@ impl<'a> Writer<'a> {
         self.begin_head(self.say.one_moment, self.title());
         self.put(["<meta name=\"referrer\" content=\"no-referrer\"><iframe title=\"", go_on]);
         self.put(["\" sandbox=\"", SANDBOX, " allow-top-navigation\" srcdoc=\"", &escape(&inside)]);
-        // The link inside the element is for browsers with no frames.
-        self.put(["\"><a href=\"", &escape(url), "\">", go_on, "</a></iframe>"]);
+        // Only a browser with no frames takes what is inside the element for markup.
+        let url = escape(url);
+        self.put(["\"><meta http-equiv=\"refresh\" content=\"0; url=", &url, "\">"]);
+        self.put(["<a href=\"", &url, "\">", go_on, "</a></iframe>"]);
     }
 
     fn form(&mut self) {

@@ -94,6 +94,19 @@ fn a_reload_that_finds_room_is_sent_on_to_its_own_url() {
     sidecar.await_metric(r#"weir_requests_total{outcome="forwarded"} 0"#);
 }
 
+#[test]
+fn a_browser_with_no_sandbox_and_no_frames_is_led_on_too() {
+    let sidecar = Sidecar::before_plain_app(ROOMY, &[]);
+    let asked = "GET /a?b=&lt;&_weir=go HTTP/1.1\r\nHost: shop\r\nAccept: text/html\r\n\
+                 Referer: http://shop/a\r\n\r\n";
+    let page = sidecar.send(asked).response().body;
+    let (_, frame) = page.split_once("<iframe").unwrap();
+    assert!(
+        frame.contains(r#"<meta http-equiv="refresh" content="0; url=?b=&amp;lt;">"#),
+        "{page}"
+    );
+}
+
 /// Its one place is free again, and the pressure lasts.
 pub(crate) fn under_pressure() -> (Sidecar, App) {
     let spec = "capacity: {perPod: 100/s, concurrency: 1}\nleakyBucket: {pacing: None}\n\
