@@ -11,7 +11,7 @@ spec:
     trustedProxies: [10.0.8.0/24]
     session: {cookie: sid}
   limits:
-  - {name: one-each, match: {pathPrefix: /reserve, methods: [POST]}, per: [Session], rate: 3/min}
+  - {name: one-each, match: {pathRegex: '^/reserve([./]|$)', methods: [POST]}, per: [Session], rate: 3/min}
   routes:
   - {name: payments, match: {path: /hooks/paid, sources: [192.0.2.0/24]}, reserve: 5%}
   - {name: pay, match: {pathPrefix: /checkout}, priority: High}
