@@ -55,3 +55,10 @@ fn prices_do_not_run_away_behind_a_line() {
     let run = compare(&Website::generate(2), Case::Crowd5).unwrap();
     assert!(run.weir[0].value > 70.0 && run.weir[1].value > 90.0, "{run:#?}");
 }
+
+/// Costly pages hold every seat of these small pods for longer than an asset waits.
+#[test]
+fn a_visitors_assets_go_on_where_no_seat_comes_free() {
+    let run = compare(&Website::generate(14), Case::FormsScraper).unwrap();
+    assert!(run.weir[..2].iter().all(|figure| figure.shortfall() <= 0.0), "{run:#?}");
+}

@@ -37,6 +37,8 @@ pub(crate) struct Claim {
     pub(crate) inside: Option<bool>,
     /// It takes little room, since its visit's allowance or its kind's share bounds it.
     pub(crate) is_kept: bool,
+    /// Nobody would send it again, so at the end of its wait it goes on with no seat.
+    pub(crate) must_finish: bool,
     /// What it adds to the backlog, with the assets that it brings, in requests of the usual mix.
     pub(crate) backlog: f64,
 }

@@ -262,6 +262,14 @@ impl<T> Queue<T> {
         }
         let (_, expired) =
             self.waiting.first_deadline().filter(|(deadline, _)| now >= *deadline)?;
+        let claim = self.waiting.claim(expired)?;
+        let lacks_only_seat = self.turn(&claim, since, conditions, now) <= now
+            && claim.too_late_at.is_none()
+            && !claim.is_hanging();
+        if claim.must_finish && lacks_only_seat {
+            self.release(&claim, since, conditions, now);
+            return self.waiting.serve(expired).map(Exit::Released);
+        }
         self.waiting.remove(expired).map(|item| Exit::Expired(expired, item))
     }
 

@@ -117,6 +117,10 @@ impl<T> WaitingRoom<T> {
         self.deadlines.first().copied()
     }
 
+    pub(super) fn claim(&self, ticket: Ticket) -> Option<Claim> {
+        self.all.get(&ticket).map(|one| one.claim)
+    }
+
     /// The next that has waited for so many seconds. Each is given once.
     pub(crate) fn next_overdue(&mut self, seconds: f64, now: Moment) -> Option<&mut T> {
         let next = self.all.range_mut(Ticket(self.last_overdue + 1)..).next();

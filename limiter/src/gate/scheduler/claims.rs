@@ -275,6 +275,10 @@ impl<W> Scheduler<W> {
             inside,
             is_kept: inside.is_some_and(|is_paced| is_paced || candidate.is_form || !is_page)
                 || candidate.assessment.position.lane == Lane::LightCall,
+            must_finish: inside == Some(true)
+                && (candidate.is_form || !is_page)
+                && plan.concurrency.is_none()
+                && !self.queue.pace().is_wait_written,
             backlog: self.backlog(candidate),
         }
     }
