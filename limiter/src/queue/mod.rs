@@ -263,10 +263,12 @@ impl<T> Queue<T> {
         let (_, expired) =
             self.waiting.first_deadline().filter(|(deadline, _)| now >= *deadline)?;
         let claim = self.waiting.claim(expired)?;
-        let lacks_only_seat = self.turn(&claim, since, conditions, now) <= now
-            && claim.too_late_at.is_none()
-            && !claim.is_hanging();
-        if claim.must_finish && lacks_only_seat {
+        let lacks_only_seat = || {
+            claim.too_late_at.is_none()
+                && !claim.is_hanging()
+                && self.turn(&claim, since, conditions, now) <= now
+        };
+        if claim.must_finish && lacks_only_seat() {
             self.release(&claim, since, conditions, now);
             return self.waiting.serve(expired).map(Exit::Released);
         }

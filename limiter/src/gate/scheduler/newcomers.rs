@@ -85,10 +85,6 @@ impl<W> Scheduler<W> {
         }
     }
 
-    fn is_line_of_people(&self, now: Moment) -> bool {
-        self.line.top() == Some(Tier::Solved) || self.harm.unsolved.are_people(now)
-    }
-
     fn needs_proof(&self) -> bool {
         self.line.crowded() >= Some(Tier::Renders)
     }
@@ -126,8 +122,8 @@ impl<W> Scheduler<W> {
         {
             return Call::Open;
         }
-        let call =
-            self.line.call(&assessment.footing, self.fullness(), self.is_line_of_people(now), now);
+        let is_of_people = self.harm.unsolved.are_people(now);
+        let call = self.line.call(&assessment.footing, self.fullness(), is_of_people, now);
         if let (Call::Turn, Footing::Outside(who)) = (call, assessment.footing) {
             self.line.note_visitor();
             assessment.footing = Footing::Inside { is_paced: who.tier > Tier::Calls };
