@@ -85,7 +85,7 @@ pub(crate) enum Lane {
     /// Has history by a single calm request.
     Paced,
     Renders,
-    /// Belongs to a visit that only its address shows.
+    /// Belongs to a visit that only its address or a bare cookie shows.
     Calls,
     Cookie,
     /// The rest divide those who have shown nothing.
@@ -95,17 +95,19 @@ pub(crate) enum Lane {
     LightCall,
     /// Asks for something other than a page.
     Program,
+    /// So does this, from a new address. Its kind is over its share, but is not the flood.
+    HeavyCall,
     Returning,
     #[default]
     New,
 }
 
 impl Lane {
-    pub(crate) const ALL: [Self; 14] = {
+    pub(crate) const ALL: [Self; 15] = {
         use Lane::*;
         [
             Assets, Regular, Visit, Solved, Paced, Renders, Calls, Cookie, Cheap, LightPage,
-            LightCall, Program, Returning, New,
+            LightCall, Program, HeavyCall, Returning, New,
         ]
     };
 
@@ -116,7 +118,7 @@ impl Lane {
             Self::Solved | Self::Paced | Self::Renders | Self::Cookie => 4.0,
             Self::Cheap | Self::LightCall => 4.0,
             Self::LightPage => 2.0,
-            Self::Program | Self::Returning | Self::New => 1.0,
+            Self::Program | Self::HeavyCall | Self::Returning | Self::New => 1.0,
         }
     }
 }

@@ -56,6 +56,15 @@ fn prices_do_not_run_away_behind_a_line() {
     assert!(run.weir[0].value > 70.0 && run.weir[1].value > 90.0, "{run:#?}");
 }
 
+/// Their times are hits and misses, or they have few workers, so a call may wait long for a seat.
+#[test]
+fn programs_lose_nothing_to_weir_where_the_app_drops_what_a_crawler_leaves() {
+    for run in in_parallel(&[21008, 21010], |it| compare(&Website::generate(*it), Case::Programs)) {
+        let run = run.unwrap();
+        assert!(run.weir.iter().all(|figure| figure.shortfall() <= 0.0), "{run:#?}");
+    }
+}
+
 /// Costly pages hold every seat of these small pods for longer than an asset waits.
 #[test]
 fn a_visitors_assets_go_on_where_no_seat_comes_free() {

@@ -69,7 +69,7 @@ fn so_do_apps_whose_every_latency_varies() {
                 name,
                 targets,
                 |setup| setup,
-                &Options { shape: Some(shape), runs: 4, ..Options::default() },
+                &Options { shape: Some(shape), ..Options::default() },
             );
         }
     }

@@ -78,6 +78,12 @@ fn users_get_through_overloads_and_are_not_kept_long_in_a_flood() {
     assert!(10 * slow.len() <= floods.count(), "{slow:#?}");
 }
 
+/// Some of its routes are rare, and some of its users have no history yet.
+#[test]
+fn a_flood_with_the_usual_mix_of_routes_gains_no_lane_by_kind() {
+    with_no_numbers(&[21028, 21112, 21138].map(|seed| (Service::generate(seed), Event::Flood)));
+}
+
 #[test]
 fn with_a_true_written_q_nothing_is_refused_under_70_percent_of_it() {
     let cases = cases(30, |event| matches!(event, Event::Steady | Event::Pause));

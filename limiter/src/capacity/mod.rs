@@ -155,7 +155,7 @@ impl Capacity {
             }
             Some(price) => {
                 let is_rough = route.is_some_and(|route| route.answers < FEW_ANSWERS);
-                Quote { is_rough, ..Quote::of(price, mix) }
+                Quote { is_rough, route: guide.map_or(0, |it| it.0), ..Quote::of(price, mix) }
             }
             None => Quote {
                 kind: Kind::Unseen,
@@ -169,7 +169,7 @@ impl Capacity {
         let factor = if quote.is_watched() { self.dear_flows.factor(flow, now) } else { 1.0 };
         let dearer =
             self.mix.filter(|_| factor > 1.0).map(|mix| Quote::of(factor * quote.seconds, mix));
-        Quote { eager: Some(Eager { flow, factor }), ..dearer.unwrap_or(quote) }
+        Quote { route: quote.route, eager: Some(Eager { flow, factor }), ..dearer.unwrap_or(quote) }
     }
 
     fn taken(&self) -> f64 {
@@ -193,13 +193,19 @@ impl Capacity {
             Some(most) if self.taken() + f64::from(self.hangs.hung) >= most.into() => false,
             _ if quote.kind == Kind::Hanging => self.hangs.has_seat(),
             Some(_) => true,
-            None => self.holders.has_seat(
-                want,
-                &self.seats,
-                self.routes.taken(),
-                self.setting.is_overloaded,
-            ),
+            None => {
+                let taken = self.taken_for(quote);
+                self.holders.has_seat(want, &self.seats, taken, self.setting.is_overloaded)
+            }
         }
+    }
+
+    /// Calls that may only be waiting must not keep out those that are known to be work.
+    fn taken_for(&self, quote: &Quote) -> f64 {
+        // Its route may have become long while it waited, and then it would add no priced seat.
+        let is_passing =
+            self.has_unpriced() && quote.is_work() && !self.routes.is_long(quote.route);
+        if is_passing { self.routes.taken().priced } else { self.taken() }
     }
 
     /// Brings all that time alone changes up to `now`. Call it before anything that follows.

@@ -32,6 +32,8 @@ pub(crate) struct Quote {
     pub(crate) requests: f64,
     /// Its price is from few answers.
     pub(crate) is_rough: bool,
+    /// The one that the price is of, or 0.
+    pub(super) route: u64,
     pub(super) eager: Option<Eager>,
 }
 
@@ -56,6 +58,7 @@ impl Quote {
         pages: 1.0,
         requests: 1.0,
         is_rough: false,
+        route: 0,
         eager: None,
     };
     /// For a call that Weir has found to be waiting. Q is seldom measured with such calls in it.
@@ -75,6 +78,7 @@ impl Quote {
             pages: bounded(seconds / mix.page),
             requests: bounded(seconds / mix.mean),
             is_rough: false,
+            route: 0,
             eager: None,
         }
     }

@@ -73,6 +73,10 @@ impl Routes {
         self.guide(keys).map(|(_, route)| route)
     }
 
+    pub(super) fn is_long(&self, key: u64) -> bool {
+        self.table.get(key).is_some_and(|route| route.is_long)
+    }
+
     /// What routes have cost when they were first seen.
     pub(super) fn unseen_price(&self, now: Moment) -> Option<f64> {
         self.table.get(UNSEEN)?.price(now).filter(|price| *price < LONG)

@@ -1,6 +1,6 @@
 //! Who may take a seat. The limit is for strangers, and better callers have a few seats beyond it.
 
-use super::seats::{Seats, Taken};
+use super::seats::Seats;
 use super::{Kind, Quote};
 use crate::Moment;
 use crate::plan::{LARGE_PAGE, Priority};
@@ -78,12 +78,10 @@ impl Holders {
         &self,
         Want { standing, priority, quote, is_hurried }: Want,
         seats: &Seats,
-        taken: Taken,
+        mut taken: f64,
         is_overloaded: bool,
     ) -> bool {
         let limit = seats.limit();
-        // Calls that may only be waiting must not keep out those that are known to be work.
-        let mut taken = if quote.is_work() { taken.priced } else { taken.all };
         let is_slow = quote.seconds > seats.seated_price() / 2.0;
         if is_overloaded
             && seats.is_held()

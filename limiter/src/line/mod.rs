@@ -209,9 +209,9 @@ impl Line {
         }
         let Some(top) = self.top.filter(|top| tier <= *top) else {
             // It passes a lower tier's line, but not the pace that the app can bear.
-            let is_paced = self.top.is_some_and(|top| top >= Tier::Renders);
-            let waits = is_full.with_no_line
-                || self.top.is_some() && !self.door.borrow_turn(now) && is_paced;
+            let borrows = self.top.is_some() && !is_full.with_no_line;
+            let has_turn = borrows && self.door.borrow_turn(now);
+            let waits = is_full.with_no_line || !has_turn && self.top >= Some(Tier::Renders);
             return if tier > Tier::Calls && waits { Call::Wait } else { Call::Open };
         };
         let Some(came) = who.came else {

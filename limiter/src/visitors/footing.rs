@@ -2,9 +2,9 @@
 //!
 //! Demand is in pages, beyond a reader's pace.
 
+use super::arrival::{Arrival, FollowUp, Purpose};
 use super::kinds::KindLoad;
 use super::reply::RELOAD_AFTER;
-use super::reputation::{Arrival, FollowUp, Purpose};
 use crate::capacity::{Kind, Quote};
 use crate::class::{Class, Crowding, Footing, Lane, Newcomer, Rung, Tier};
 use crate::plan::Priority;
@@ -46,6 +46,7 @@ impl Facts<'_> {
         let class = if self.is_known { Class::Known } else { Class::Unknown };
         let is_allowed = is_allowed(arrival, demand);
         let is_paced = !self.is_over(HURRIED_VISITOR);
+        let in_calls = (class, Lane::Calls, Footing::Inside { is_paced: false });
         let footing = match self.has_visit {
             // It has waited in a lower tier, and goes before no other visitor.
             true if self.follow_up == Some(FollowUp::Redirect(true)) && self.is_like_crawler() => {
@@ -54,17 +55,13 @@ impl Facts<'_> {
             true if rung >= Rung::Renders && is_allowed => {
                 return (class, Lane::Visit, Footing::Inside { is_paced });
             }
-            true if rung == Rung::Cookie && is_allowed && !arrival.can_wait => {
-                Footing::Inside { is_paced: false }
-            }
+            true if rung == Rung::Cookie && is_allowed && !arrival.can_wait => return in_calls,
             // One reload takes a browser to the rung that its visit needs.
             true if rung < Rung::Renders && is_paced => Footing::Beside(Tier::Renders),
             true => Footing::Beside(Tier::of(rung)),
             false if arrival.can_wait => Footing::Outside(self.newcomer(self.newcomers_tier())),
             false if self.is_known || self.follow_up.is_some() => Footing::Free,
-            false if self.address_has_visit && is_allowed => {
-                return (class, Lane::Calls, Footing::Inside { is_paced: false });
-            }
+            false if self.address_has_visit && is_allowed => return in_calls,
             false if self.kind.is_none_or(|kind| kind.crowding == Crowding::Light) => Footing::Free,
             false => Footing::Outside(self.newcomer(Tier::Calls)),
         };
@@ -86,7 +83,8 @@ impl Facts<'_> {
             }
             (Rung::Nothing, _) if is_light => Lane::LightPage,
             (Rung::Nothing, Purpose::Other) if self.quote.kind == Kind::Cheap => Lane::Cheap,
-            (Rung::Nothing, Purpose::Other) if !self.is_new || is_heavy => Lane::Program,
+            (Rung::Nothing, Purpose::Other) if !self.is_new => Lane::Program,
+            (Rung::Nothing, Purpose::Other) if is_heavy => Lane::HeavyCall,
             (Rung::Nothing, _) if self.is_new => Lane::New,
             (Rung::Nothing, _) => Lane::Returning,
             (Rung::Cookie, _) => Lane::Cookie,

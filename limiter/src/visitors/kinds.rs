@@ -1,9 +1,10 @@
 //! Strangers' requests by kind: their route, and the kind of client that sends them.
 //!
 //! A flood is of few kinds, so the others can be let past it. A kind has a share of its own if calm
-//! times have shown it, or if it is heavy. The rest share one with their kind of client, and kinds
+//! times have shown it, or if it is a flood. The rest share one with their kind of client, and kinds
 //! of client that are new share one among them, so inventing kinds gains nothing.
 
+use super::history::KNOWN_AFTER;
 use crate::Moment;
 use crate::class::Crowding;
 use crate::fading::Fading;
@@ -13,7 +14,7 @@ const MAX_KINDS: usize = 1 << 12;
 /// In seconds. The second is on the calm clock.
 const MEMORY: f64 = 4.0;
 const CALM_MEMORY: f64 = 1800.0;
-/// So many recent requests are too few to crowd anyone out, whatever they cost.
+/// So many recent requests are too few to crowd anyone out, whatever they cost, among four times as many.
 const FEW: f64 = 8.0;
 /// Of the pod: what any kind of client may ask for, and new kinds together.
 const LEAST_SHARE: f64 = 0.25;
@@ -62,7 +63,16 @@ impl Demand {
     }
 
     fn is_known(&self, calm: Moment) -> bool {
-        self.calm_work.sum(CALM_MEMORY, calm) > 1e-3
+        // A pod that starts in a flood takes its first moments for calm.
+        calm.seconds_since(Moment::default()) >= KNOWN_AFTER
+            && self.calm_work.sum(CALM_MEMORY, calm) > 1e-3
+    }
+
+    /// It has at least half the part of `whole` that it had in calm times.
+    fn keeps_its_part_of(&self, whole: &Self, calm: Moment, now: Moment) -> bool {
+        let calm_part =
+            self.calm_work.sum(CALM_MEMORY, calm) / whole.calm_work.sum(CALM_MEMORY, calm);
+        self.work.sum(MEMORY, now) / whole.work.sum(MEMORY, now) > calm_part / 2.0
     }
 }
 
@@ -108,24 +118,28 @@ impl Kinds {
             let most = least.max(it.calm_work.sum(CALM_MEMORY, calm) / all_calm);
             match share(it) {
                 _ if requests > all / 2.0 => Crowding::Flood,
-                share if share <= most || requests <= FEW => Crowding::Light,
+                share if share <= most || requests <= FEW.min(all / 4.0) => Crowding::Light,
                 1.0.. => Crowding::Flood,
                 _ => Crowding::Heavy,
             }
         };
-        let is_apart =
-            |it: &Demand| it.is_known(calm) || crowding(it, LEAST_SHARE) != Crowding::Light;
 
         let own = self.entry(keys.client ^ keys.route, calm, now).note(work, now);
         let client = self.entry(keys.client, calm, now).note(work, now);
-        let client_crowding = crowding(&client, LEAST_SHARE);
-        let (counted, least) = if is_apart(&own) {
-            // Or a flood would have that share on each of the app's routes.
-            (own, if client_crowding == Crowding::Light { LEAST_SHARE } else { 0.0 })
-        } else if is_apart(&client) {
-            (self.entry(!keys.client, calm, now).note(work, now), LEAST_SHARE)
-        } else {
-            (self.rest.note(work, now), LEAST_SHARE)
+        let [route_crowding, client_crowding] = [own, client].map(|it| crowding(&it, LEAST_SHARE));
+        let (is_known, is_crowded) = (own.is_known(calm), client_crowding != Crowding::Light);
+        let (counted, least) = match route_crowding {
+            // A flood that has the usual mix of routes is as much on the rare ones.
+            _ if is_crowded && is_known && own.keeps_its_part_of(&client, calm, now) => {
+                (client, LEAST_SHARE)
+            }
+            // With the least share, a flood would have that on each of the app's routes.
+            _ if is_known => (own, if is_crowded { 0.0 } else { LEAST_SHARE }),
+            Crowding::Flood => (own, LEAST_SHARE),
+            _ if is_crowded || client.is_known(calm) => {
+                (self.entry(!keys.client, calm, now).note(work, now), LEAST_SHARE)
+            }
+            _ => (self.rest.note(work, now), LEAST_SHARE),
         };
         KindLoad {
             crowding: crowding(&counted, least),

@@ -1,5 +1,7 @@
 //! Who is calling: what each can prove, what each has asked for, and from that its place.
 
+mod arrival;
+mod assess;
 mod conduct;
 mod cookies;
 mod crowds;
@@ -20,6 +22,7 @@ mod signer;
 mod token;
 mod visit;
 
+pub(crate) use self::arrival::{Arrival, Assessment, FollowUp, Purpose};
 pub(crate) use self::cookies::Renewal;
 pub use self::cookies::{Scope, SetCookie};
 pub use self::keyring::{SIGNING_KEY, Secrets};
@@ -30,7 +33,7 @@ pub(crate) use self::proofs::{Caller, Callers};
 pub(crate) use self::reply::Terms;
 pub use self::reply::{Page, Puzzle, Reply, brand_url};
 pub use self::reputation::MAX_CLIENTS;
-pub(crate) use self::reputation::{Arrival, Assessment, FollowUp, Purpose, Reputations};
+pub(crate) use self::reputation::Reputations;
 pub use self::sessions::Vouch;
 pub use self::sharing::{Ban, Regular};
 pub use self::signer::{

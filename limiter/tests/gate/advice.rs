@@ -14,7 +14,6 @@ fn plan() -> Plan {
         token_bucket: tokens(90.0, 200.0).token_bucket,
         limits: vec![limit("per-ip", &[Dimension::Ip], 10.0, 1.0)],
         feedback: Feedback { latency_above: Some(seconds(0.25)), ..Feedback::default() },
-        challenge: Challenge { when: Some(When::Never), ..Challenge::default() },
         ..queue(85.0, 0.2, Pacing::Elastic)
     }
 }
@@ -46,10 +45,14 @@ fn refusing(name: &str, refused: u64) -> Report {
 
 /// After two minutes in which every `every`th report is `odd`.
 fn advice(every: usize, odd: Report) -> Vec<(Topic, String)> {
+    advice_under(&plan(), every, odd)
+}
+
+fn advice_under(plan: &Plan, every: usize, odd: Report) -> Vec<(Topic, String)> {
     let mut advisor = Advisor::default();
     for second in 1..=120 {
         advisor.observe(
-            &plan(),
+            plan,
             &if second % every == 0 { odd.clone() } else { calm() },
             Some(1.0),
             1,
@@ -66,6 +69,8 @@ fn each_symptom_gives_its_advice_with_the_field_to_change() {
         latency_p99: Some(seconds(latency)),
         ..calm()
     };
+    let demand = Demand { refused_browsers: 40.0, ..calm().demand };
+    let browsers = Report { demand, ..waiting(0.19, 0.02) };
     let cases = [
         (20, refused("per-ip", 10), Topic::BurstSpent("per-ip".into()), "limits[per-ip].burst"),
         (
@@ -81,15 +86,7 @@ fn each_symptom_gives_its_advice_with_the_field_to_change() {
             "limits[per-ip].rate",
         ),
         (1, waiting(0.19, 0.02), Topic::QueueFull, "leakyBucket.rate"),
-        (
-            1,
-            Report {
-                demand: Demand { refused_browsers: 40.0, ..calm().demand },
-                ..waiting(0.19, 0.02)
-            },
-            Topic::QueueFull,
-            "challenge.when: UnderPressure",
-        ),
+        (1, browsers.clone(), Topic::QueueFull, "leakyBucket.rate"),
         (1, waiting(0.1, 0.2), Topic::OverBudget, "leakyBucket.maxWait"),
         (1, waiting(0.0, 0.3), Topic::OverBudget, "tokenBucket.burst"),
         (
@@ -114,6 +111,12 @@ fn each_symptom_gives_its_advice_with_the_field_to_change() {
         );
     }
     assert_eq!(advice(1, refused("per-ip", 90)), [], "a busy app that refuses is as it should be");
+
+    // By default the waiting page runs the proof of work, so only `Never` has that to change.
+    let challenge = Challenge { when: Some(When::Never), ..Challenge::default() };
+    let given = advice_under(&Plan { challenge, ..plan() }, 1, browsers);
+    let field = "challenge.when: UnderPressure";
+    assert!(matches!(&given[..], [(Topic::QueueFull, text)] if text.contains(field)), "{given:?}");
 }
 
 #[test]

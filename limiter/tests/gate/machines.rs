@@ -58,7 +58,7 @@ fn a_reserve_keeps_its_share_in_a_flood_and_a_borrowed_name_gets_none_of_it() {
 #[test]
 fn a_route_that_goes_past_its_reserve_takes_nothing_from_another() {
     let (engine, hook) = (head("/", &[("user-agent", "Googlebot/2.1")]), head("POST /hook", &[]));
-    let served = served(ROUTES, &[(&engine, 1, 40), (&hook, 2, 4)]);
+    let served = served_beside(&engine, ROUTES, &[(&engine, 1, 40), (&hook, 2, 4)]);
     assert!((100..1000).contains(&served[0]) && served[1] >= 99, "{served:?} of 1000 and 100");
 }
 
@@ -93,15 +93,23 @@ fn a_health_check_is_served_throughout_a_flood() {
 
 #[test]
 fn errands_keep_to_their_share_where_no_route_has_a_reserve() {
-    // What they get beyond the share that any kind of stranger has.
+    let errand = head("/.well-known/x", &[]);
+    let senders = [5, 6, 7, 8].map(|network| (&errand, network, 10));
+    let [with, without] = [ROUTES, "routes: []"]
+        .map(|spec| served_beside(&errand, spec, &senders).iter().sum::<usize>());
+    assert!(with < 100 && without < 100, "{without} and {with} of 1000");
+}
+
+#[test]
+fn errands_gain_no_more_than_their_share_over_any_other_kind_of_stranger() {
     let [with, without] = [ROUTES, "routes: []"].map(|spec| {
         let [errands, others] = ["/.well-known/x", "/unknown/x"].map(|path| {
             let request = head(path, &[]);
-            served(spec, &[5, 6, 7, 8].map(|network| (&request, network, 20))).iter().sum::<usize>()
+            served(spec, &[5, 6, 7, 8].map(|network| (&request, network, 40))).iter().sum::<usize>()
         });
         errands.saturating_sub(others)
     });
-    assert!(with < 100 && without < 100, "{without} and {with} of 2000");
+    assert!(with < 100 && without < 100, "{without} and {with} of 4000");
 }
 
 #[test]

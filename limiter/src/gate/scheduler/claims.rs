@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Scheduler;
 use crate::capacity::{Quote, Standing};
-use crate::class::{Class, Footing, Lane, Rung};
+use crate::class::{Class, Crowding, Footing, Lane, Rung};
 use crate::gate::rules::Rules;
 use crate::gate::verdict::Candidate;
 use crate::limits::reserves::Reserve;
@@ -25,8 +25,8 @@ const BROWSERS_WAIT: Duration = Duration::from_secs(1);
 const REGULARS_WAIT: Duration = Duration::from_secs(2);
 /// An asset or a call is never asked for again, so a late one is better than a lost one.
 const LONG_WAIT: Duration = Duration::from_secs(10);
-/// A person sits through more for what they have typed. An ingress gives up after about a minute.
-const FORMS_WAIT: Duration = Duration::from_secs(30);
+/// For a form, and for a call that would be lost at its end. An ingress gives up after about a minute.
+const LAST_WAIT: Duration = Duration::from_secs(30);
 /// A wait lasts for the time of so many of the calls that have the seats.
 const SEATS_AWAITED: f64 = 2.0;
 
@@ -161,21 +161,27 @@ impl<W> Scheduler<W> {
         let for_seat = |seconds: f64| Duration::from_secs_f64(SEATS_AWAITED * seconds);
         let short = short.max(for_seat(self.capacity.seated_price()).min(REGULARS_WAIT));
         let is_follow_up = matches!(follow_up, Some(FollowUp::Asset | FollowUp::Redirect(_)));
+        let is_heavy =
+            matches!(footing, Footing::Outside(who) if who.crowding == Some(Crowding::Heavy));
         match (candidate.standing(), candidate.purpose) {
             _ if candidate.is_form
                 && !matches!(footing, Footing::Beside(_) | Footing::Outside(_)) =>
             {
-                short.max(FORMS_WAIT)
+                short.max(LAST_WAIT)
             }
             (Standing::Asset, _) => short.max(LONG_WAIT),
-            (_, Purpose::Other) if matches!(footing, Footing::Inside { .. }) => {
+            (_, Purpose::Other) if footing == (Footing::Inside { is_paced: true }) => {
                 short.max(LONG_WAIT)
+            }
+            (_, Purpose::Other) if matches!(footing, Footing::Inside { .. }) => {
+                short.max(LAST_WAIT)
             }
             // Regulars go first as it is. One that waits long has asked for more than it used to.
             _ if footing == (Footing::Inside { is_paced: true }) && position.flow.is_none() => {
                 short.max(LONG_WAIT)
             }
-            _ if position.lane == Lane::LightCall => short.max(LONG_WAIT),
+            _ if position.lane == Lane::LightCall => short.max(LAST_WAIT),
+            (_, Purpose::Other) if is_heavy => short.max(LONG_WAIT),
             (Standing::Regular | Standing::Known, _) => {
                 short.max(REGULARS_WAIT).max(for_seat(self.capacity.turnover()))
             }

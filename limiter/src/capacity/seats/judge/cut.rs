@@ -42,7 +42,9 @@ impl Judge<'_> {
         let stretch = round.stretch();
         let is_off = |bound| round.is_over(stretch.max(1.0 / stretch), bound);
         let most_error = if stretch < 1.0 { EARLY_FALL } else { EARLY_RISE };
-        if !(round.is_complete || is_off(SLOWER) && round.error < most_error) {
+        // Where most calls are quick, a run of them proves nothing against a known price.
+        let is_brief = self.seats.is_priced && round.seconds < self.seats.seated_price();
+        if !(round.is_complete || is_off(SLOWER) && round.error < most_error && !is_brief) {
             return None;
         }
         let is_mispriced = is_off(OFF) || !self.seats.is_priced;
@@ -56,8 +58,10 @@ impl Judge<'_> {
             self.seats.busy = round.busy * factor;
             return Some(deeper_cut(round.load, round.repriced(factor)));
         }
-        let factor = if is_mispriced { stretch } else { 1.0 };
-        if is_off(SLOWER) {
+        // Known prices follow a round only as far as it can be trusted.
+        let doubt = if self.seats.is_priced { (round.error / EARLY_FALL).max(1.0) } else { 1.0 };
+        let factor = if is_mispriced { stretch.powf(doubt.powi(-2)) } else { 1.0 };
+        if is_off(SLOWER) && factor.max(1.0 / factor) > SLOWER {
             self.seats.knee = None;
             self.finding.has_changed = true;
         }
