@@ -56,6 +56,13 @@ fn prices_do_not_run_away_behind_a_line() {
     assert!(run.weir[0].value > 70.0 && run.weir[1].value > 90.0, "{run:#?}");
 }
 
+/// A crowd fills these four pods slowly, so many get a first page before there is any pressure.
+#[test]
+fn one_who_came_just_before_the_line_goes_on_at_any_pod() {
+    let run = compare(&Website::generate(124), Case::Crowd5).unwrap();
+    assert!(run.weir[1].shortfall() <= 0.0, "{run:#?}");
+}
+
 /// Their times are hits and misses, or they have few workers, so a call may wait long for a seat.
 #[test]
 fn programs_lose_nothing_to_weir_where_the_app_drops_what_a_crawler_leaves() {

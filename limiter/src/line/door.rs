@@ -2,13 +2,14 @@
 //!
 //! Work is in seconds of a seat.
 
+use super::surge::Surge;
 use crate::Moment;
 use crate::fading::fade;
 
 /// Of the work and the visitors that a visit's cost is the quotient of.
 const MEMORY: f64 = 120.0;
 /// A visitor's work comes about so long after they did.
-const LAG: f64 = 20.0;
+const LAG: f64 = 30.0;
 /// Of the pages and calls that the app now gets through: at first, and once the line has stood so long.
 const RECENT: (f64, f64) = (4.0, 60.0);
 /// A visit is taken to cost no more than so many pages.
@@ -96,6 +97,7 @@ pub(super) struct Door {
     arrivals: f64,
     /// In seconds, while the app has been full.
     rushed_for: f64,
+    pub(super) surge: Surge,
 }
 
 impl Door {
@@ -110,8 +112,8 @@ impl Door {
         (1.0 + assets / pages.max(f64::MIN_POSITIVE)).min(MOST)
     }
 
-    pub(super) fn note_visitor(&mut self) {
-        self.new_visitors += 1.0;
+    pub(super) fn note_visitors(&mut self, count: f64) {
+        self.new_visitors += count;
     }
 
     pub(super) fn note_arrival(&mut self) {
@@ -178,6 +180,7 @@ impl Door {
         let cost = ((paced + hurried.min(MOST_HURRIED * paced)) / visitors)
             .clamp(room.page, MOST_PAGES * room.page);
         self.rate = EAGERNESS * self.gain * room.rate / cost;
+        self.surge.review(self.arrivals, elapsed);
         let arrivals = std::mem::take(&mut self.arrivals) / elapsed;
         let is_rush = |most: &f64| arrivals > RUSH * (most / cost).max(visitors / MEMORY);
         self.rushed_for = match room.ceiling {

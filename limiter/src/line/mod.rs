@@ -6,6 +6,7 @@
 
 mod census;
 mod door;
+mod surge;
 
 use std::time::Duration;
 
@@ -99,6 +100,10 @@ impl Line {
         self.top.is_some() || self.door.is_outrun()
     }
 
+    pub(crate) fn has_surge(&self) -> bool {
+        self.door.surge.lasts()
+    }
+
     /// The census in force, and how many visitors each one in it stands for.
     fn census(&self, now: Moment) -> (&Census, f64) {
         let is_heard = now < self.heard.1 && self.heard.0.count() > self.own.count() / 2.0;
@@ -163,8 +168,8 @@ impl Line {
         self.door.with_assets()
     }
 
-    pub(crate) fn note_visitor(&mut self) {
-        self.door.note_visitor();
+    pub(crate) fn note_visitors(&mut self, count: f64) {
+        self.door.note_visitors(count);
     }
 
     pub(crate) fn note_arrival(&mut self) {

@@ -25,6 +25,8 @@ const BROWSERS_WAIT: Duration = Duration::from_secs(1);
 const REGULARS_WAIT: Duration = Duration::from_secs(2);
 /// An asset or a call is never asked for again, so a late one is better than a lost one.
 const LONG_WAIT: Duration = Duration::from_secs(10);
+/// A visitor's next page would only wait again, from the back.
+const NEXT_PAGES_WAIT: Duration = Duration::from_secs(20);
 /// For a form, and for a call that would be lost at its end. An ingress gives up after about a minute.
 const LAST_WAIT: Duration = Duration::from_secs(30);
 /// A wait lasts for the time of so many of the calls that have the seats.
@@ -178,7 +180,7 @@ impl<W> Scheduler<W> {
             }
             // Regulars go first as it is. One that waits long has asked for more than it used to.
             _ if footing == (Footing::Inside { is_paced: true }) && position.flow.is_none() => {
-                short.max(LONG_WAIT)
+                short.max(NEXT_PAGES_WAIT)
             }
             _ if position.lane == Lane::LightCall => short.max(LAST_WAIT),
             (_, Purpose::Other) if is_heavy => short.max(LONG_WAIT),

@@ -13,10 +13,13 @@ use crate::plan::Mode;
 use crate::queue::Claim;
 use crate::visitors::{Assessment, FollowUp, Purpose};
 
-/// Those inside leave no room once their backlog is so many seconds, and so many pages.
-const FULL_WITH_LINE: (f64, f64) = (0.5, 2.0);
-/// Where there is no line, that would begin one. A chance burst must not.
+// The backlog of those inside, in seconds and in pages.
+/// The line slows down.
+const TIGHT: (f64, f64) = (0.5, 2.0);
+/// A line begins. A chance burst must not begin one.
 const FULL_WITH_NO_LINE: (f64, f64) = (1.5, 6.0);
+/// The line stops. Most of a visit's work comes later, so each stop leaves the app idle afterwards.
+const FULL_WITH_LINE: (f64, f64) = (3.0, 12.0);
 
 impl<W> Scheduler<W> {
     /// Requests of the usual mix a second.
@@ -56,7 +59,7 @@ impl<W> Scheduler<W> {
         let (all, paced) = self.queue.waiting.visits_work();
         Fullness {
             with_line: paced > most(FULL_WITH_LINE),
-            is_tight: all > most(FULL_WITH_LINE),
+            is_tight: all > most(TIGHT),
             with_no_line: paced > most(FULL_WITH_NO_LINE),
         }
     }
@@ -125,7 +128,6 @@ impl<W> Scheduler<W> {
         let is_of_people = self.harm.unsolved.are_people(now);
         let call = self.line.call(&assessment.footing, self.fullness(), is_of_people, now);
         if let (Call::Turn, Footing::Outside(who)) = (call, assessment.footing) {
-            self.line.note_visitor();
             assessment.footing = Footing::Inside { is_paced: who.tier > Tier::Calls };
             assessment.position.lane =
                 if who.tier == Tier::Calls { Lane::Calls } else { Lane::Visit };
@@ -196,9 +198,16 @@ impl<W> Scheduler<W> {
         if is_new && assessment.rung == Rung::Solved && self.has_crawler(now) {
             self.harm.note_person();
         }
-        if is_new && (candidate.is_entry || self.is_overloaded()) {
-            self.line.note_visitor();
-        }
+        let is_new = is_new && (candidate.is_entry || self.is_overloaded());
+        // A visitor is counted by their first page, which may go to any pod, as their work does. A pod
+        // that counted the reloads that it let in would find visits the cheaper the more it let in.
+        self.line.note_visitors(match (candidate.has_had_turn || is_new, candidate.purpose) {
+            (true, Purpose::Reload) => 0.0,
+            (true, _) => 1.0,
+            // The page that it is sent on to will look like a first one.
+            (false, Purpose::Reload) => -1.0,
+            (false, _) => f64::from(assessment.follow_up == Some(FollowUp::Redirect(true))),
+        });
     }
 
     /// Adds what the line has to say to a refusal for lack of room.

@@ -215,9 +215,10 @@ impl<W> Scheduler<W> {
         if is_work && (has_waited || self.queue.len() > 0) {
             candidate.tenure = self.queue.waiting.take_seat(&claim);
         }
-        candidate.renewal = candidate
-            .renewal
-            .filter(|_| self.is_overloaded() || now.since(candidate.arrived) >= LONG_WAIT);
+        // One who comes just before a line forms may have their next page on another pod.
+        let is_needed = self.is_overloaded() || self.line.has_surge() && self.rules.shares.pods > 1;
+        candidate.renewal =
+            candidate.renewal.filter(|_| is_needed || now.since(candidate.arrived) >= LONG_WAIT);
         self.admitted[visit.class] += 1;
         visit.began = now;
         Outcome::Admitted(visit)
