@@ -72,6 +72,15 @@ fn programs_lose_nothing_to_weir_where_the_app_drops_what_a_crawler_leaves() {
     }
 }
 
+/// Such a page takes 8 s, which looks like a long poll, and its crawler leaves after 5.
+#[test]
+fn a_flood_of_slow_pages_is_not_taken_for_calls_that_only_wait() {
+    for run in in_parallel(&[14, 76], |it| compare(&Website::generate(*it), Case::FormsCrawler)) {
+        let run = run.unwrap();
+        assert!(run.weir[0].shortfall() <= 0.0, "{run:#?}");
+    }
+}
+
 /// Costly pages hold every seat of these small pods for longer than an asset waits.
 #[test]
 fn a_visitors_assets_go_on_where_no_seat_comes_free() {

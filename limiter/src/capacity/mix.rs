@@ -1,7 +1,7 @@
 //! The usual traffic, and which routes stand so far from it that they may only be waiting.
 
 use super::QUICKEST;
-use super::route::{ENOUGH_CALLS, LONG, Route};
+use super::route::{ENOUGH_CALLS, Route};
 use crate::Moment;
 
 /// A page's price is that of this quantile of pages.
@@ -40,7 +40,7 @@ pub(super) fn survey<'a>(
     routes.retain_mut(|(price, route)| {
         route.uses *= kept;
         route.page_uses *= kept;
-        let stands_out = *price >= LONG && *price * sums.uses > LONG_FACTOR * sums.prices;
+        let stands_out = *price >= route.long() && *price * sums.uses > LONG_FACTOR * sums.prices;
         route.is_long = stands_out && route.seen >= ENOUGH_CALLS && now >= route.is_work_until;
         if !route.is_long {
             route.free = route.free.min(route.in_flight);

@@ -16,6 +16,9 @@ const QUEUE_STRETCH: f64 = 1.8;
 pub(super) const ENOUGH_CALLS: u32 = 3;
 /// Seconds. A route whose calls stay this long may only be waiting.
 pub(super) const LONG: f64 = 2.0;
+/// The same for a page that has had few answers. It is far likelier to be costly, and a flood of it
+/// that needed no seats would leave the app minutes of work.
+const LONG_PAGE: f64 = 10.0;
 
 /// Its price is by Little's law: all the time that its samples were in flight, over their answers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,6 +33,8 @@ pub(super) struct Route {
     /// All its calls so far.
     pub(super) seen: u32,
     pub(super) in_flight: u32,
+    /// At least so many of them are pages whose callers have left.
+    pub(super) left_pages: u32,
     /// Its part in the usual mix: as any request, and as a page.
     pub(super) uses: f64,
     pub(super) page_uses: f64,
@@ -46,6 +51,8 @@ pub(super) struct Route {
     load: f64,
     /// Its last call was of a flow that overloads the pod.
     pub(super) is_pushed: bool,
+    /// Browsers have asked for it as a page.
+    pub(super) is_page: bool,
     /// Its first call came when the usual routes had their prices.
     pub(super) is_new: bool,
 }
@@ -66,9 +73,14 @@ impl Route {
         self.surveyed_price.or_else(|| self.price(now))
     }
 
+    /// The seconds from which its calls may only be waiting.
+    pub(super) fn long(&self) -> f64 {
+        if self.is_page && self.answers < ENOUGH_CALLS.into() { LONG_PAGE } else { LONG }
+    }
+
     /// Its calls stay, and none has ever ended.
     pub(super) fn is_endless(&self, now: Moment) -> bool {
-        let stays = self.samples > 0.0 && self.seconds(now) >= LONG * self.samples;
+        let stays = self.samples > 0.0 && self.seconds(now) >= self.long() * self.samples;
         self.answers == 0.0 && self.in_flight >= ENOUGH_CALLS && stays && now >= self.is_work_until
     }
 

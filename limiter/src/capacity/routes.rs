@@ -54,6 +54,10 @@ pub(super) struct Routes {
     priced_seats: u32,
 }
 
+fn take_for_work(route: &mut Route, now: Moment) {
+    (route.is_work_until, route.is_long, route.free) = (now + STAYS_WORK_FOR, false, 0);
+}
+
 impl Routes {
     pub(super) fn new() -> Self {
         Self { table: Table::new(MAX_ROUTES), seats: 0, priced_seats: 0 }
@@ -151,11 +155,10 @@ impl Routes {
         let mut has_withdrawn_call = false;
         let before = self.change(entry.route, |route| {
             route.in_flight = route.in_flight.saturating_sub(1);
+            route.left_pages = route.left_pages.saturating_sub(1);
             route.stretch += stretch.map_or(0.0, |it| (it - route.stretch) / STRETCH_ANSWERS);
             if route.has_queue() {
-                route.is_work_until = now + STAYS_WORK_FOR;
-                route.is_long = false;
-                route.free = 0;
+                take_for_work(route, now);
             }
             has_withdrawn_call = route.free > 0 && !route.only_waits(now);
             route.free -= u32::from(has_withdrawn_call);
@@ -169,6 +172,20 @@ impl Routes {
             }
         };
         Ended { share, has_withdrawn_call }
+    }
+
+    pub(super) fn note_page(&mut self, entry: Entry) {
+        self.change(entry.route, |route| route.is_page = true);
+    }
+
+    /// A download or a stream ends once its caller has left. Pages that go on are work.
+    pub(super) fn note_left_page(&mut self, entry: Entry, now: Moment) {
+        self.change(entry.route, |route| {
+            route.left_pages += 1;
+            if route.left_pages >= ENOUGH_CALLS.max(route.in_flight / 2) {
+                take_for_work(route, now);
+            }
+        });
     }
 
     /// Each route that `is_waiting` may have twice its present calls with no seat.

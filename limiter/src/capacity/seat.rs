@@ -121,6 +121,17 @@ impl Capacity {
         }
     }
 
+    pub(crate) fn note_page(&mut self, seat: Seat) {
+        self.routes.note_page(seat.entry);
+    }
+
+    /// Its caller has left a page that the app has not ended.
+    pub(crate) fn note_left_page(&mut self, seat: Seat, now: Moment) {
+        if !self.is_hung(&seat) {
+            self.routes.note_left_page(seat.entry, now);
+        }
+    }
+
     /// Callers have given up on most of the app's latest calls.
     pub(crate) fn is_deserted(&self) -> bool {
         self.seats.is_deserted()

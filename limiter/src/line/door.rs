@@ -9,7 +9,7 @@ use crate::fading::fade;
 /// Of the work and the visitors that a visit's cost is the quotient of.
 const MEMORY: f64 = 120.0;
 /// A visitor's work comes about so long after they did.
-const LAG: f64 = 30.0;
+const LAG: f64 = 20.0;
 /// Of the pages and calls that the app now gets through: at first, and once the line has stood so long.
 const RECENT: (f64, f64) = (4.0, 60.0);
 /// A visit is taken to cost no more than so many pages.

@@ -126,7 +126,7 @@ impl Evidence {
         let mut older = 0;
         for (index, call) in calls.iter().enumerate() {
             let is_new = |all: &[Self]| all.iter().all(|it| it.route != call.route());
-            if call.lateness(now) > 1.0 && all.len() < 2 * MAX_ROUTES && is_new(&all) {
+            if call.is_overdue(now) && all.len() < 2 * MAX_ROUTES && is_new(&all) {
                 all.push(Self::new(call, workers, now));
             }
             if let Some(own) = all.iter_mut().find(|it| it.route == call.route()) {

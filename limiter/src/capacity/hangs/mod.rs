@@ -59,6 +59,13 @@ impl Call {
     fn lateness(&self, now: Moment) -> f64 {
         now.seconds_since(self.seat.began) / self.patience
     }
+
+    /// One of a route's first calls that stays on and on, with no hang found, had too low a price.
+    fn is_overdue(&self, now: Moment) -> bool {
+        const FIRST_CALLS: u32 = 32;
+        let lateness = self.lateness(now);
+        lateness > 1.0 && (self.is_hung || self.turn >= FIRST_CALLS || lateness < 2.0 * CONFIRMED)
+    }
 }
 
 #[derive(Debug)]

@@ -87,6 +87,9 @@ impl<W> Scheduler<W> {
         if let Some(seat) = candidate.seat.filter(|_| visit.status.is_none()) {
             self.capacity.note_unheard(seat, now);
         }
+        if let Some(seat) = candidate.seat.filter(|_| candidate.purpose == Purpose::Page) {
+            self.capacity.note_left_page(seat, now);
+        }
         let is_hung = candidate.quote.kind == Kind::Hanging
             || candidate.seat.is_some_and(|seat| self.capacity.is_hung(&seat));
         if candidate.quote.kind == Kind::Waiting || candidate.freed_at.is_some() || is_hung {

@@ -210,6 +210,9 @@ impl<W> Scheduler<W> {
         candidate.seat = candidate
             .route
             .map(|route| self.capacity.begin(route, claim.standing, &claim.quote, now));
+        if let Some(seat) = candidate.seat.filter(|_| candidate.purpose == Purpose::Page) {
+            self.capacity.note_page(seat);
+        }
         let has_waited = now > candidate.arrived;
         let is_work = candidate.seat.is_some() && claim.quote.kind != Kind::Waiting;
         if is_work && (has_waited || self.queue.len() > 0) {
