@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use weir_control::{DemandPods, PodDemand};
 
-/// The weight of the latest second.
-const SMOOTHING: f64 = 0.25;
+/// The weight of the latest second. An HPA acts on any one reading, and pages come in bursts.
+const SMOOTHING: f64 = 1.0 / 6.0;
 /// Pods' worth of demand that is worth a word, if it is not counted.
 const WORTH_SAYING: f64 = 0.25;
 
