@@ -15,7 +15,7 @@ pub(crate) struct Seat {
     /// Each seat has a higher one than the last.
     pub(super) number: u64,
     pub(super) entry: Entry,
-    pub(super) began: Moment,
+    pub(crate) began: Moment,
     /// `None` for a call that only waits.
     pub(super) standing: Option<Standing>,
     is_first: bool,

@@ -113,10 +113,11 @@ impl<W> Scheduler<W> {
         // A pod that has had no calm knows no caller, and its prices may have a queue in them.
         let position = candidate.assessment.position;
         let real_wait = REAL_WAIT * candidate.quote.seconds;
+        let queued = candidate.seat.map_or(now, |seat| seat.began).seconds_since(candidate.arrived);
         let counts = match self.capacity.is_priced() {
             true if position.class <= Class::Known || position.flow.is_some() => waited > real_wait,
             // Anyone can hang up, so a stranger counts only from a queue that has stood for a while.
-            true => candidate.seat.is_none() && waited > real_wait.max(STRANGERS_REAL_WAIT),
+            true => queued > real_wait.max(STRANGERS_REAL_WAIT),
             false => waited > real_wait.min(PATIENCE),
         };
         let is_own_fault =
