@@ -65,12 +65,10 @@ fn one_who_came_just_before_the_line_goes_on_at_any_pod() {
 
 /// Their times are hits and misses, or they have few workers, so a call may wait long for a seat.
 #[test]
-fn programs_get_through_where_the_app_drops_what_a_crawler_leaves() {
-    let [one, other] =
-        [21008, 21010].map(|seed| compare(&Website::generate(seed), Case::Programs).unwrap());
-    // A site has only some 50 installs, so the two are counted together.
-    for (a, b) in one.weir.iter().zip(&other.weir) {
-        assert!(a.shortfall() + b.shortfall() <= 0.0, "{a:?} and {b:?}");
+fn programs_lose_nothing_to_weir_where_the_app_drops_what_a_crawler_leaves() {
+    for run in in_parallel(&[21008, 21010], |it| compare(&Website::generate(*it), Case::Programs)) {
+        let run = run.unwrap();
+        assert!(run.weir.iter().all(|figure| figure.shortfall() <= 0.0), "{run:#?}");
     }
 }
 

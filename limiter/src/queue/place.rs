@@ -32,7 +32,8 @@ impl Place {
     /// In an overload the newest goes first, since its caller is the likeliest to be there still.
     /// Those in a visit stay, and each is to finish, so they keep their order.
     pub(super) fn newest_first(ticket: Ticket, position: Position, room: u64) -> Self {
-        let time = if position.lane == Lane::Visit { ticket.0 as i64 } else { -(ticket.0 as i64) };
+        let is_in_visit = matches!(position.lane, Lane::Visit | Lane::Calls);
+        let time = if is_in_visit { ticket.0 as i64 } else { -(ticket.0 as i64) };
         let order = Order { is_stale: false, rank: position.rank, time };
         Self { position, order, room }
     }
